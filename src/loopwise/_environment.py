@@ -1,0 +1,188 @@
+"""`Environment`: the options, the cache folder and the registry of foreign functions."""
+
+import functools
+import importlib
+import logging
+import os
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Self
+
+import platformdirs
+
+from loopwise._options import Options, validated
+
+Implementation = Callable[..., Any]
+
+_LOGGER = logging.getLogger("loopwise")
+
+
+class Environment:
+    """Settings for the loopwise calls made inside a `with` block.
+
+    Environments nest, inherit what they do not set, and belong to the thread or task that
+    entered them. A function's own options win over the environment's.
+
+    Parameters
+    ----------
+    cache_dir
+        The folder for compiled kernels. By default `LOOPWISE_CACHE_DIR`, or else the user's
+        cache folder.
+    debug
+        Log each trace, compile, cache hit and dispatched operation to the `loopwise` logger.
+    **options
+        The options of `elementwise`.
+
+    Examples
+    --------
+    >>> import loopwise as lw
+    >>> with lw.Environment(max_steps=50), lw.Environment(backend="numpy") as env:
+    ...     env.backend, env.max_steps
+    ('numpy', 50)
+    """
+
+    __module__ = "loopwise"
+
+    def __init__(
+        self,
+        *,
+        cache_dir: str | os.PathLike[str] | None = None,
+        debug: bool | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(cache_dir, str | os.PathLike | None):
+            raise TypeError(f"cache_dir must be a path; got {cache_dir!r}")
+        if not isinstance(debug, bool | None):
+            raise TypeError(f"debug must be True or False; got {debug!r}")
+        self._options = validated(options)
+        self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
+        self._debug = debug
+        self._registry: dict[Hashable, Implementation] = {}
+        self._revision = object()
+
+    def __enter__(self) -> Self:
+        _ENTERED.set((self, *_ENTERED.get()))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        entered = list(_ENTERED.get())
+        entered.remove(self)
+        _ENTERED.set(tuple(entered))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Options._fields:
+            raise AttributeError(f"'Environment' object has no attribute {name!r}")
+        return getattr(self._resolve({}), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"{name} is read-only; enter lw.Environment({name}=...) instead")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        return f"Environment({settings})"
+
+    @property
+    def cache_dir(self) -> Path:
+        """The folder that holds compiled kernels."""
+        for environment in self._lineage():
+            if environment._cache_dir is not None:
+                return environment._cache_dir
+        folder = os.environ.get("LOOPWISE_CACHE_DIR") or platformdirs.user_cache_dir("loopwise")
+        return Path(folder).expanduser()
+
+    @property
+    def debug(self) -> bool:
+        """Whether work is logged to the `loopwise` logger."""
+        return next((each._debug for each in self._lineage() if each._debug is not None), False)
+
+    def register(self, op: Implementation, implementation: Implementation) -> None:
+        """Make compiled code call `implementation` wherever it calls `op`.
+
+        The entry holds in this environment and those nested in it.
+        """
+        for name, value in (("op", op), ("implementation", implementation)):
+            if not callable(value):
+                raise TypeError(f"{name} must be callable; got {value!r}")
+        self._registry[op] = implementation
+        self._revision = object()
+
+    def dispatch(self, op: Implementation, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the implementation that is registered for `op`."""
+        implementation = self._registered(op) or standard_implementation(op)
+        if implementation is None:
+            raise NotImplementedError(
+                f"{describe(op)} is not registered; add it with env.register(op, implementation)"
+            )
+        self._log("dispatch %s", describe(op))
+        return implementation(*args, **kwargs)
+
+    def _lineage(self) -> tuple["Environment", ...]:
+        """This environment and those it inherits from, innermost first."""
+        entered = _ENTERED.get()
+        return entered[entered.index(self) :] if self in entered else (self, *entered)
+
+    def _resolve(self, own: Mapping[str, Any]) -> Options:
+        settings: dict[str, Any] = {}
+        for environment in reversed(self._lineage()):
+            settings.update(environment._options)
+        settings.update(own)
+        return Options(**settings)
+
+    def _registry_key(self) -> tuple[object, ...]:
+        """Changes whenever the entries that users have added do; empty if there are none."""
+        return tuple(each._revision for each in self._lineage() if each._registry)
+
+    def _registered(self, op: object) -> Implementation | None:
+        for environment in self._lineage():
+            if found := look_up(environment._registry, op):
+                return found
+        return None
+
+    def _log(self, message: str, *values: object) -> None:
+        if self.debug:
+            # The request for these records is `debug=True`, whatever the logger's level.
+            record = _LOGGER.makeRecord("loopwise", logging.DEBUG, "", 0, message, values, None)
+            (_LOGGER if _LOGGER.hasHandlers() else logging.StreamHandler()).handle(record)
+
+
+_ENTERED: ContextVar[tuple[Environment, ...]] = ContextVar("entered", default=(Environment(),))
+
+
+def current_environment() -> Environment:
+    """Return the innermost environment that this thread or task has entered.
+
+    Outside every `with` block, that is the one at the root, which all others inherit from.
+    """
+    return _ENTERED.get()[0]
+
+
+def look_up(table: Mapping[Any, Implementation], op: object) -> Implementation | None:
+    try:
+        return table.get(op)
+    except TypeError:  # a callable that cannot be hashed is in no table
+        return None
+
+
+def standard_implementation(op: object) -> Implementation | None:
+    """loopwise's own version of a function from `math`, NumPy or the builtins."""
+    return look_up(_standard_registry(), op)
+
+
+@functools.cache
+def _standard_registry() -> Mapping[Any, Implementation]:
+    # By name, because the implementations live in higher layers.
+    registry: Mapping[Any, Implementation]
+    registry = importlib.import_module("loopwise._syntax.registry").STANDARD
+    return registry
+
+
+def describe(op: object) -> str:
+    """A callable's name, for messages."""
+    name = getattr(op, "__qualname__", None) or getattr(op, "__name__", None)
+    if not isinstance(name, str):
+        return f"a {type(op).__name__} object"
+    module = getattr(op, "__module__", None)
+    return name if module in (None, "builtins", "__main__") else f"{module}.{name}"

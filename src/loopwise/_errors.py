@@ -1,0 +1,59 @@
+"""The exceptions that loopwise defines, and the source positions they name."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A line of the user's program."""
+
+    filename: str
+    line: int
+    function: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.line}"
+
+    @property
+    def quotation(self) -> str:
+        """The line's text, indented on a line of its own; empty when there is no source."""
+        return f"\n    {self.text}" if self.text else ""
+
+
+class LoopwiseError(Exception):
+    """The base of loopwise's own exceptions."""
+
+    __module__ = "loopwise"
+
+
+class TraceError(LoopwiseError):
+    """A function cannot be compiled so that it means what it does in Python.
+
+    The message gives the file, the line, its text, the cause and a way out.
+    """
+
+    __module__ = "loopwise"
+
+    filename: str | None = None
+    lineno: int | None = None
+
+    def __init__(self, cause: str, remedy: str = "", *, _blame: Iterable[object] = ()) -> None:
+        super().__init__(f"{cause}\n{remedy}" if remedy else cause)
+        self._cause = cause
+        self._remedy = remedy
+        # Graph values that caused this by not being known while compiling.
+        self._blame = tuple(_blame)
+
+    def _locate(self, location: Location) -> None:
+        if self.filename is None:
+            self.filename, self.lineno = location.filename, location.line
+            self.args = (f"{location}: {self._cause}{location.quotation}\n{self._remedy}".strip(),)
+
+
+class StepLimitError(LoopwiseError):
+    """A `while` loop took more than `max_steps` trips for the element at `index`."""
+
+    __module__ = "loopwise"
+
+    index: tuple[int, ...]

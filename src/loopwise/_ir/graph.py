@@ -1,0 +1,114 @@
+"""Values, nodes and regions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from loopwise._ir.types import DType, Type
+
+
+class Var:
+    """A value that one node or region defines. Equal only to itself."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+    def __repr__(self) -> str:
+        return f"Var({self.type})"
+
+
+class Constant:
+    """A NumPy scalar or array. Constants are equal when their bits are."""
+
+    __slots__ = ("_key", "type", "value")
+
+    def __init__(self, value: Any, dtype: DType) -> None:
+        array = np.array(value, dtype, order="C")
+        self.value: Any = array[()]
+        self.type = Type(dtype, array.shape)
+        self._key = (type(self), self.type, array.tobytes())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.value}, {self.type})"
+
+
+class Undefined(Constant):
+    """A value that no element will observe, so a pass may put any other in its place."""
+
+    __slots__ = ()
+
+    def __init__(self, dtype: DType) -> None:
+        super().__init__(0, dtype)
+
+
+Value: TypeAlias = Var | Constant
+
+TRUE = Constant(True, np.dtype(np.bool))
+FALSE = Constant(False, np.dtype(np.bool))
+
+
+@dataclass(eq=False, kw_only=True)
+class Node:
+    """One use of an op. Each op is a subclass, in `ops`."""
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Var] = ()
+
+    @property
+    def regions(self) -> Sequence["Region"]:
+        return ()
+
+    def output_types(self) -> list[Type]:
+        """The op's type rule. Raises `GraphError` for inputs or regions that do not fit."""
+        raise NotImplementedError
+
+    def define_outputs(self) -> Sequence[Var]:
+        self.outputs = [Var(type) for type in self.output_types()]
+        return self.outputs
+
+
+@dataclass(eq=False)
+class Region:
+    """Nodes that run in order. Unless its op says otherwise, it may use enclosing values.
+
+    A whole program is a region too.
+    """
+
+    params: Sequence[Var]
+    nodes: Sequence[Node]
+    results: Sequence[Value]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node at any depth, each before the nodes of its own regions."""
+        pending = list(reversed(self.nodes))
+        while pending:
+            node = pending.pop()
+            yield node
+            for region in reversed(node.regions):
+                pending.extend(reversed(region.nodes))
+
+    def captures(self) -> list[Var]:
+        """The enclosing values that this region uses."""
+        defined = set(self.params)
+        used = list(self.results)
+        for node in self.walk():
+            defined.update(node.outputs)
+            used.extend(node.inputs)
+            for region in node.regions:
+                defined.update(region.params)
+                used.extend(region.results)
+        return [var for var in dict.fromkeys(used) if isinstance(var, Var) and var not in defined]
+
+
+def types_of(values: Sequence[Value]) -> list[Type]:
+    return [value.type for value in values]

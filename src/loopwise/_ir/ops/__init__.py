@@ -1,0 +1,1 @@
+"""The ops: primitives, which compute, and the five structured ops."""

@@ -1,0 +1,151 @@
+"""The structured ops: `loop`, `branch`, `map`, `call` and `check`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from loopwise._errors import Location
+from loopwise._ir.graph import Constant, Node, Region, types_of
+from loopwise._ir.types import BOOL, INT64, Type, require
+
+UNBOUNDED = Constant(2**63 - 1, INT64)
+
+
+@dataclass(eq=False, kw_only=True)
+class Loop(Node):
+    """Repeats its body while it asks to go on, at most `bound` times.
+
+    ::
+
+        bound, go_on, *carried = inputs
+        step = 0
+        while go_on and step < bound:
+            go_on, *carried = body(step, *carried)
+            step += 1
+        outputs = go_on, *carried
+
+    So the first output tells whether the bound cut the loop short. The body reads a slice of an
+    enclosing array with `index(array, step)`, and a count of steps is one more carried value.
+    """
+
+    body: Region
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        return (self.body,)
+
+    def output_types(self) -> list[Type]:
+        bound, go_on, *carried = types_of(self.inputs)
+        require(bound == Type(INT64), "a loop's bound must be an i64")
+        require(go_on == Type(BOOL), "a loop's condition must be a bool")
+        require(types_of(self.body.params) == [bound, *carried], "a loop's parameters differ")
+        require(types_of(self.body.results) == [go_on, *carried], "a loop changes a type")
+        return [go_on, *carried]
+
+
+@dataclass(eq=False, kw_only=True)
+class Branch(Node):
+    """Runs one of two regions, by its one input, and yields that region's results."""
+
+    if_true: Region
+    if_false: Region
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        return (self.if_true, self.if_false)
+
+    def output_types(self) -> list[Type]:
+        require(types_of(self.inputs) == [Type(BOOL)], "a branch takes one bool")
+        require(not self.if_true.params and not self.if_false.params, "an arm has no parameters")
+        types = types_of(self.if_true.results)
+        require(types == types_of(self.if_false.results), "a branch's arms differ in type")
+        return types
+
+
+@dataclass(eq=False, kw_only=True)
+class Map(Node):
+    """Applies its body to each element of the batch, and stacks the results.
+
+    An input whose shape starts with `BATCH` gives each element its own part. Any other is shared:
+    it reaches every element whole. The body uses no enclosing values.
+    """
+
+    body: Region
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        return (self.body,)
+
+    @property
+    def is_batched(self) -> list[bool]:
+        return [a.type != b.type for a, b in zip(self.inputs, self.body.params, strict=True)]
+
+    def output_types(self) -> list[Type]:
+        require(len(self.inputs) == len(self.body.params), "a map's parameters differ")
+        for outer, inner in zip(types_of(self.inputs), types_of(self.body.params), strict=True):
+            require(outer in (inner, inner.batched()), "a map's parameters differ")
+        return [type.batched() for type in types_of(self.body.results)]
+
+
+@dataclass(eq=False, kw_only=True)
+class Call(Node):
+    """Runs a named region on its inputs.
+
+    One that `catches` stops recoverable failures. It may use enclosing values, and has one more
+    output, last, which is false for an element that failed; the others are then undefined.
+    Otherwise the body uses only its parameters. A `rare` call asks for small code, not fast code.
+    """
+
+    name: str
+    body: Region
+    catches: bool = False
+    rare: bool = False
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        return (self.body,)
+
+    def output_types(self) -> list[Type]:
+        require(types_of(self.inputs) == types_of(self.body.params), "a call's parameters differ")
+        return types_of(self.body.results) + [Type(BOOL)] * self.catches
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """What a failed check reports. No backend looks inside, and it is not part of the hash."""
+
+    location: Location
+    exception: Callable[..., BaseException]  # called with the check's evidence
+
+
+@dataclass(eq=False, kw_only=True)
+class Check(Node):
+    """Fails the element unless its first input is true. The other inputs are the evidence.
+
+    A failed element runs no further. If the check is `recoverable` it resumes after the nearest
+    call that catches. Otherwise the run ends, and reports the lowest element that failed.
+    No pass removes or reorders a check that can fail.
+    """
+
+    failure: Failure
+    recoverable: bool
+
+    def output_types(self) -> list[Type]:
+        require(self.inputs[0].type == Type(BOOL), "a check takes a bool")
+        require(not any(value.type.shape for value in self.inputs), "evidence must be scalar")
+        return []
+
+
+def can_fail(node: Node) -> bool:
+    return isinstance(node, Check) or any(
+        isinstance(inner, Check) for region in node.regions for inner in region.walk()
+    )
+
+
+def is_effect(node: Node) -> bool:
+    """Whether a node must run even if nothing uses it: it can fail, or might never end."""
+    return isinstance(node, Check) or (isinstance(node, Loop) and node.inputs[0] == UNBOUNDED)
+
+
+def failures(program: Region) -> list[Failure]:
+    """A program's failures, in the order that numbers them."""
+    return list(dict.fromkeys(n.failure for n in program.walk() if isinstance(n, Check)))
