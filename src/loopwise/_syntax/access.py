@@ -1,0 +1,238 @@
+"""Attributes and items: loads and stores, on local objects and on those from outside."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from loopwise._errors import TraceError
+from loopwise._ir.types import STORED
+from loopwise._syntax import calls, control, guards, iteration, opaque
+from loopwise._syntax.deferred import Deferred, is_traced, raise_exception
+from loopwise._syntax.heap import side_effect
+from loopwise._syntax.objects import (
+    UNBOUND,
+    contents,
+    is_container,
+    is_plain_instance,
+    usable,
+)
+from loopwise._syntax.session import LoopSite, Unreachable, current
+from loopwise._syntax.source import is_foreign
+from loopwise._trace.comparisons import equal, where
+from loopwise._trace.scalars import Scalar, Traced, blame, common_kind, is_scalar, kind_of
+from loopwise._trace.table import Table, position_in
+from loopwise._trees import is_tuple
+
+_SHORT_LOOP = 16
+
+
+def _find_in_class(cls: type, key: tuple[str, type | None]) -> Any:
+    name, after = key
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    return next((vars(base)[name] for base in bases if name in vars(base)), UNBOUND)
+
+
+def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
+    """An attribute as the class holds it, before any binding; `UNBOUND` if there is none."""
+    return current().outside.read(cls, _find_in_class, (name, after))
+
+
+def special_method(value: Any, name: str) -> MethodType | None:
+    """A special method that is written in Python, bound to `value`."""
+    if not isinstance(getattr(type(value), name, None), FunctionType) or is_foreign(value):
+        return None
+    return MethodType(class_attribute(type(value), name), value)
+
+
+def load_attribute(holder: Any, name: str) -> Any:
+    outside = current().outside
+    if isinstance(holder, type | ModuleType) or (
+        outside.holds(holder) and not is_container(holder)
+    ):
+        return outside.read(holder, getattr, name)
+    holder = outside.settle(holder)
+    if isinstance(holder, super):
+        proxy: Any = holder
+        found = class_attribute(proxy.__self_class__, name, proxy.__thisclass__)
+        return _bind(found, proxy.__self__, lambda: getattr(holder, name))
+    if is_plain_instance(holder) or (is_tuple(holder) and type(holder) is not tuple):
+        return usable(_load_from_instance(holder, name))
+    if isinstance(holder, Traced) and not hasattr(holder, name) and hasattr(holder.kind.type, name):
+        raise TraceError(
+            f"a traced {holder.kind} has no .{name}",
+            "Use an operator, or a function from math or loopwise.xp.",
+            _blame=blame(holder),
+        )
+    if isinstance(holder, Deferred):
+        raise holder.refusal()
+    return current().heap.adopt(getattr(holder, name))
+
+
+def _load_from_instance(instance: Any, name: str) -> Any:
+    if name == "__dict__":
+        raise TraceError("compiled code cannot use __dict__", "Use getattr and setattr.")
+    found = class_attribute(type(instance), name)
+    if not isinstance(found, property) and name in getattr(instance, "__dict__", ()):
+        return vars(instance)[name]
+    if found is UNBOUND and (fallback := special_method(instance, "__getattr__")):
+        return calls.call(fallback, [name], {})
+    return _bind(found, instance, lambda: getattr(instance, name))
+
+
+def _bind(found: Any, instance: Any, natively: Callable[[], Any]) -> Any:
+    """Apply the descriptor protocol to what a class holds."""
+    if isinstance(found, property | functools.cached_property):
+        getter = load_attribute(found, "fget" if isinstance(found, property) else "func")
+        return calls.call(getter, [instance], {})
+    if isinstance(found, staticmethod):
+        return load_attribute(found, "__func__")
+    if isinstance(found, classmethod):
+        owner = instance if isinstance(instance, type) else type(instance)
+        return MethodType(load_attribute(found, "__func__"), owner)
+    if isinstance(found, FunctionType):
+        return MethodType(found, instance)
+    if getter := special_method(found, "__get__"):
+        return calls.call(getter, [instance, type(instance)], {})
+    return natively() if found is UNBOUND or hasattr(type(found), "__get__") else found
+
+
+def store_attribute(holder: Any, name: str, value: Any) -> None:
+    if not is_plain_instance(holder) or current().heap.is_read_only(holder):
+        raise side_effect(f"this assigns to .{name} of an object from outside the function")
+    found = class_attribute(type(holder), name)
+    if setter := special_method(holder, "__setattr__"):
+        calls.call(setter, [name, value], {})
+    elif isinstance(found, property):
+        if (fset := load_attribute(found, "fset")) is None:
+            raise AttributeError(f"property {name!r} has no setter")
+        calls.call(fset, [holder, value], {})
+    elif setter := special_method(found, "__set__"):
+        calls.call(setter, [holder, value], {})
+    else:
+        set_field(holder, name, value)
+
+
+def set_field(holder: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    current().heap.write(holder, contents(holder) | {name: value})
+
+
+def load_item(holder: Any, key: Any) -> Any:
+    outside = current().outside
+    is_fixed_key = isinstance(key, int | float | str | np.generic)
+    if outside.holds(holder) and is_container(holder) and is_fixed_key:
+        return outside.read(holder, operator.getitem, key)
+    holder = outside.settle(holder)
+    if isinstance(holder, Table | iteration.Range):
+        return holder[key]
+    if method := special_method(holder, "__getitem__"):
+        return calls.call(method, [key], {})
+    if isinstance(holder, np.ndarray) and holder.dtype in STORED and is_traced(key):
+        return Table.of(holder)[key]
+    if isinstance(key, Traced):
+        if isinstance(holder, range):
+            return holder.start + position_in(len(holder), key) * holder.step
+        if isinstance(holder, list | tuple) and is_container(holder):
+            return usable(_pick(holder, position_in(len(holder), _as_index(key))))
+        if isinstance(holder, dict) and is_container(holder):
+            return usable(_pick(list(holder.values()), _position_of_key(holder, key)))
+    if outside.holds(holder):
+        if isinstance(key, slice):
+            return outside.read(holder, _slice_of, (key.start, key.stop, key.step))
+        _pin_key(key)
+        return outside.read(holder, operator.getitem, key)
+    _pin_key(key)
+    if is_container(holder) or isinstance(holder, np.ndarray):
+        return current().heap.adopt(usable(holder[key]))
+    return opaque.call(operator.getitem, [holder, key], {})
+
+
+def _slice_of(holder: Any, key: tuple[Any, ...]) -> Any:
+    return holder[slice(*key)]
+
+
+def _pin_key(key: Any) -> None:
+    for part in key if isinstance(key, tuple) else [key]:
+        current().outside.pin(part)
+
+
+def _as_index(key: Traced) -> Traced:
+    if key.kind.is_bool and not key.kind.weak:
+        raise TypeError("list indices must be integers, not NumPy's bool; convert with int()")
+    return key
+
+
+def _position_of_key(mapping: dict[Any, Any], key: Traced) -> Scalar:
+    position: Scalar = -1
+    for number, candidate in enumerate(mapping):
+        if is_scalar(candidate):
+            position = where(equal(key, candidate), number, position)
+    control.branch(position < 0, lambda: raise_exception(Deferred(KeyError, key)), lambda: None)
+    return position
+
+
+def _pick(items: Sequence[Any], position: Scalar) -> Any:
+    """The item at a traced position that is known to be in range."""
+    if not items:
+        raise Unreachable
+    are_constants = all(is_scalar(item) and not isinstance(item, Traced) for item in items)
+    if not are_constants or len(set(map(kind_of, items))) > 1:
+        _prefer_unrolling(position)
+    if are_constants and all(map(guards.fits, items)):
+        kind = common_kind(items)
+        return Table.of(np.array(items, kind.dtype), weak=kind.weak)[position]
+    return _search(items, position, 0, len(items))
+
+
+def _search(items: Sequence[Any], position: Scalar, low: int, high: int) -> Any:
+    if high - low == 1:
+        return items[low]
+    middle = (low + high) // 2
+    return control.branch(
+        position < middle,
+        lambda: _search(items, position, low, middle),
+        lambda: _search(items, position, middle, high),
+    )
+
+
+def _prefer_unrolling(position: Scalar) -> None:
+    """Unrolling a short loop is faster than choosing among items, and keeps their own dtypes."""
+    choices = current().choices_behind(blame(position))
+    trips = [each.trips if isinstance(each, LoopSite) else None for each in choices]
+    if trips and all(count is not None and count <= _SHORT_LOOP for count in trips):
+        raise TraceError("this index is needed while compiling", _blame=blame(position))
+
+
+def store_item(holder: Any, key: Any, value: Any) -> None:
+    heap = current().heap
+    if isinstance(holder, Table) or heap.is_read_only(holder):
+        raise side_effect("this writes to an array or a container from outside the function")
+    if method := special_method(holder, "__setitem__"):
+        calls.call(method, [key, value], {})
+    elif isinstance(key, Traced) and type(holder) is list:
+        position = position_in(len(holder), _as_index(key))
+        _prefer_unrolling(position)
+        items = {
+            number: control.branch(position == number, lambda: value, functools.partial(_same, old))
+            for number, old in enumerate(holder)
+        }
+        heap.write(holder, items)
+    elif isinstance(holder, np.ndarray) and is_traced(key, value):
+        raise TraceError(
+            "an array in an elementwise function cannot hold traced values",
+            "Use a list, such as [0.0] * n, which can be indexed and assigned to in the same way.",
+            _blame=blame(key, value),
+        )
+    elif type(holder) in (list, dict) and not isinstance(key, slice):
+        _pin_key(key)
+        opaque.call(holder.__setitem__, [key, value], {}, only_moves=True)
+    else:
+        opaque.call(operator.setitem, [holder, key, value], {}, only_moves=True)
+
+
+def _same(value: Any) -> Any:
+    return value

@@ -1,0 +1,211 @@
+"""Decides how each call is traced, and runs the functions that have source text."""
+
+import ast
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+from loopwise._environment import describe, look_up, standard_implementation
+from loopwise._errors import TraceError
+from loopwise._syntax import (
+    access,
+    builtin_functions,
+    classes,
+    expressions,
+    jumps,
+    names,
+    opaque,
+    prelude,
+    source,
+    statements,
+)
+from loopwise._syntax.binding import binder
+from loopwise._syntax.deferred import Deferred, is_traced
+from loopwise._syntax.frame import FLAGS, RESULT, Frame, Variables, function_scope
+from loopwise._syntax.objects import (
+    CONTAINERS,
+    IRRELEVANT,
+    StandIn,
+    is_inert,
+    usable,
+)
+from loopwise._syntax.session import Unreachable, current
+from loopwise._syntax.source import FunctionNode, Owner, Source, is_foreign, owner_of
+from loopwise._trace.scalars import blame
+
+Args = Sequence[Any]
+Kwargs = Mapping[str, Any]
+Defaults = tuple[tuple[Any, ...] | None, dict[str, Any] | None]
+
+_DEEPEST_TRACED_RECURSION = 24
+_Memoised = type(functools.cache(abs))
+
+
+class Closure(StandIn):
+    """A function defined inside compiled code."""
+
+    def __init__(self, node: FunctionNode, frame: Frame) -> None:
+        self.node, self.frame = node, frame
+        self.__name__ = self.__qualname__ = function_scope(node).name
+        keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+        self.defaults: Defaults = (
+            tuple(expressions.evaluate(each, frame) for each in node.args.defaults),
+            {name.arg: expressions.evaluate(each, frame) for name, each in keywords if each},
+        )
+        enclosing: Frame | None = frame
+        while enclosing:
+            enclosing.variables.is_captured = True
+            enclosing = enclosing.parent
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        frame = self.frame
+        return _run(self.node, frame.source, frame.function, frame, self.defaults, args, kwargs)
+
+
+def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    session = current()
+    if session.has_registrations:
+        session.outside.pin(function)
+        if implementation := session.environment._registered(function):
+            session.environment._log("dispatch %s", describe(function))
+            return _call_unregistered(implementation, args, kwargs)
+    return _call_unregistered(function, args, kwargs)
+
+
+def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    session = current()
+    if isinstance(function, Closure):
+        return function(*args, **kwargs)
+    if isinstance(function, MethodType) and not is_foreign(function.__self__):
+        inner, receiver = (_part(function, name) for name in ("__func__", "__self__"))
+        return call(inner, [receiver, *args], kwargs)
+    if implementation := look_up(builtin_functions.BUILTINS, function):
+        return implementation(*args, **kwargs)
+    if implementation := standard_implementation(function):
+        session.environment._log("dispatch %s", describe(function))
+        return implementation(*args, **kwargs)
+    if isinstance(function, FunctionType) and owner_of(function) is not Owner.FOREIGN:
+        return _call_python(function, args, kwargs)
+    if isinstance(function, functools.partial):
+        inner, first, keywords = (_part(function, name) for name in ("func", "args", "keywords"))
+        return call(inner, [*first, *args], {**keywords, **kwargs})
+    if isinstance(function, _Memoised):
+        if kwargs or not all(isinstance(each, int | float | str | None) for each in args):
+            return call(_part(function, "__wrapped__"), args, kwargs)
+        typed = tuple((type(each), each) for each in args)
+        return session.outside.settle(session.outside.read(function, _memoised_result, typed))
+    if isinstance(function, type):
+        return classes.construct(function, args, kwargs)
+    if method := access.special_method(usable(function), "__call__"):
+        return call(method, args, kwargs)
+    return _call_foreign(function, args, kwargs)
+
+
+def _part(holder: Any, name: str) -> Any:
+    outside = current().outside
+    if not outside.holds(holder):
+        return getattr(holder, name)
+    return outside.settle(outside.read(holder, getattr, name))
+
+
+def _memoised_result(function: Any, typed_args: tuple[tuple[type, Any], ...]) -> Any:
+    return function(*(value for _, value in typed_args))
+
+
+def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    session = current()
+    session.outside.pin(function)
+    receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if isinstance(receiver, str) and name in ("format", "join") and is_traced(args, kwargs):
+        return Deferred(function, *args, **kwargs)
+    if isinstance(receiver, dict) and name == "get" and is_traced(args[:1]):
+        return call(prelude.get, [receiver, *args], kwargs)
+    # A wrapper, or a callable object, may read things that no guard covers.
+    wrapped = getattr(function, "__wrapped__", None)
+    wraps_user_code = isinstance(wrapped, FunctionType) and owner_of(wrapped) is Owner.USER
+    if wraps_user_code or not (is_inert(function) or inspect.isroutine(function)):
+        session.outside.reads.is_volatile |= session.outside.holds(function)
+    only_moves = type(receiver) in CONTAINERS and name not in ("sort", "index", "count", "remove")
+    return opaque.call(function, args, kwargs, only_moves=only_moves)
+
+
+def _call_python(function: FunctionType, args: Args, kwargs: Kwargs) -> Any:
+    if owner_of(function) is Owner.COMPILER:
+        return current().heap.adopt(function(*args, **kwargs))
+    if function.__code__.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
+        raise _generator_error(function.__name__)
+    if (found := source.find(function)) is None:
+        return opaque.call_without_source(function, args, kwargs)
+    return _run(*found, function, None, defaults_of(function), args, kwargs)
+
+
+def _generator_error(name: str) -> TraceError:
+    return TraceError(
+        f"{name} is a generator or a coroutine, which compiled code cannot call",
+        "Return a list or a generator expression instead.",
+    )
+
+
+def defaults_of(function: FunctionType) -> Defaults:
+    outside = current().outside
+    positional, keyword = (
+        getattr(function, name) and outside.settle(outside.read(function, getattr, name))
+        for name in ("__defaults__", "__kwdefaults__")
+    )
+    return positional and tuple(positional), keyword
+
+
+def _run(
+    node: FunctionNode,
+    text: Source,
+    function: FunctionType,
+    parent: Frame | None,
+    defaults: Defaults,
+    args: Args,
+    kwargs: Kwargs,
+) -> Any:
+    session, scope = current(), function_scope(node)
+    if scope.is_generator:
+        raise _generator_error(scope.name)
+    blocks = {block for running, block in session.open_calls if running is node}
+    if len(blocks) > _DEEPEST_TRACED_RECURSION:
+        raise TraceError(
+            f"{scope.name} calls itself, and a traced value decides when that ends",
+            "Write the recursion as a `while` loop.",
+            _blame=blame(*args),
+        )
+    values = binder(scope.name, scope.parameters, *defaults)(*args, **kwargs)
+    variables = Variables(dict.fromkeys(FLAGS, False) | {RESULT: IRRELEVANT})
+    for (name, kind), value in zip(scope.parameters, values, strict=True):
+        variables[name] = (
+            session.heap.new(value) if kind is inspect.Parameter.VAR_KEYWORD else value
+        )
+    frame = Frame(scope, text, function, parent, session.heap.new(variables))
+
+    # After an exception the position stays where it was raised, for the message.
+    position, callers = session.position, session.callers
+    session.callers = (*callers, position)
+    session.open_calls.append((node, session.block))
+    try:
+        if isinstance(node, ast.Lambda):
+            jumps.return_with(frame, expressions.evaluate(node.body, frame))
+        else:
+            statements.execute(node.body, frame)
+            jumps.unless_jumped(frame, lambda: jumps.return_with(frame, None))
+    finally:
+        session.open_calls.pop()
+    if variables[RESULT] is IRRELEVANT:
+        raise Unreachable
+    session.at(frame, node)
+    result = usable(variables[RESULT])
+    session.position, session.callers = position, callers
+    return result
+
+
+def implicit_super_arguments(frame: Frame) -> list[Any]:
+    method = frame
+    while not method.scope.parameters and method.parent:
+        method = method.parent
+    return [names.load(frame, "__class__"), names.load(method, method.scope.parameters[0][0])]

@@ -1,0 +1,143 @@
+"""The steps that a call retakes to find a trace's hidden arguments, and the tests they must pass."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopwise._ir.types import FLOAT64, INT64, DType, Type
+from loopwise._syntax.objects import contents
+from loopwise._trace.scalars import identical
+
+Fetch = Callable[[Any, Any], Any]
+Guard = Callable[[Any, list[Any]], bool]  # given a step's value, and those of the steps before
+
+_LONG_LIST = 64
+
+
+class Raised(NamedTuple):
+    """The value of a step that failed. `hasattr` and `try` make that something to depend on."""
+
+    error: Exception
+
+
+class Step(NamedTuple):
+    parent: int  # 0 is the list of roots, and n is the value of the nth step
+    fetch: Fetch
+    key: Any
+    guard: Guard = lambda value, earlier: True
+
+
+@dataclass
+class Reads:
+    steps: list[Step] = field(default_factory=list)
+    hidden: list[tuple[int, DType]] = field(default_factory=list)
+    # Code that the interpreter could not watch may have read something, so nothing is kept.
+    is_volatile: bool = False
+
+    def replay(self, roots: Sequence[Any]) -> list[Any] | None:
+        """The hidden arguments as arrays, or `None` if the trace no longer holds."""
+        values: list[Any] = [roots]
+        for parent, fetch, key, guard in self.steps:
+            try:
+                value = fetch(values[parent], key)
+            except Exception as error:
+                value = Raised(error)
+            if not guard(value, values):
+                return None
+            values.append(value)
+        return [np.asarray(values[step], dtype) for step, dtype in self.hidden]
+
+
+def itself(holder: Any, key: None) -> Any:
+    return holder
+
+
+def constant(roots: Any, key: Any) -> Any:
+    return key
+
+
+def global_variable(function: FunctionType, name: str) -> Any:
+    for namespace in (function.__globals__, function.__builtins__):
+        if name in namespace:
+            return namespace[name]
+    raise NameError(f"name {name!r} is not defined")
+
+
+def cell_variable(function: FunctionType, position: int) -> Any:
+    try:
+        return (function.__closure__ or ())[position].cell_contents
+    except ValueError:
+        raise NameError(f"{function.__code__.co_freevars[position]!r} has no value yet") from None
+
+
+def keys(holder: Any) -> tuple[Any, ...]:
+    return tuple(range(len(holder)) if isinstance(holder, list | tuple) else contents(holder))
+
+
+def fits(number: Any) -> bool:
+    return not isinstance(number, int) or -(2**63) <= number < 2**63
+
+
+def type_of_long_list(value: Any) -> Type | None:
+    """The array type for a long, rectangular nest of lists that holds only floats or only ints."""
+    shape, level = [], [value]
+    while (types := set(map(type, level))) and types <= {list, tuple}:
+        sizes = set(map(len, level))
+        if len(sizes) > 1 or len(shape) > 8:
+            return None
+        shape.append(sizes.pop())
+        level = level[0] if len(level) == 1 else [item for row in level for item in row]
+    if len(level) <= _LONG_LIST:
+        return None
+    if types == {int} and fits(min(level)) and fits(max(level)):
+        return Type(INT64, tuple(shape))
+    return Type(FLOAT64, tuple(shape)) if types == {float} else None
+
+
+def same_value(expected: Any) -> Guard:
+    return lambda value, _: value is expected or identical(value, expected)
+
+
+def same_object(expected: Any) -> Guard:
+    if isinstance(expected, BuiltinFunctionType):  # each read of a method makes a new object
+        return lambda value, _: type(value) is type(expected) and value == expected
+    return lambda value, _: value is expected
+
+
+def same_as_step(step: int) -> Guard:
+    return lambda value, earlier: value is earlier[step]
+
+
+def same_type(example: Any) -> Guard:
+    expected = type(example)
+    return lambda value, _: type(value) is expected
+
+
+def same_number_type(example: Any) -> Guard:
+    expected = type(example)
+    return lambda value, _: type(value) is expected and fits(value)
+
+
+def same_array_type(example: Any) -> Guard:
+    expected = type(example), example.dtype, example.shape
+    return lambda value, _: (
+        type(value) is expected[0] and (value.dtype, value.shape) == expected[1:]
+    )
+
+
+def same_code(example: FunctionType) -> Guard:
+    expected = example.__code__
+    return lambda value, _: type(value) is FunctionType and value.__code__ is expected
+
+
+def same_keys(expected: tuple[Any, ...]) -> Guard:
+    types = list(map(type, expected))  # 1, 1.0 and True are equal
+    return lambda value, _: (found := keys(value)) == expected and list(map(type, found)) == types
+
+
+def same_error(example: Raised) -> Guard:
+    expected = type(example.error)
+    return lambda value, _: type(value) is Raised and type(value.error) is expected

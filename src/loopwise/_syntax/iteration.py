@@ -1,0 +1,193 @@
+"""Looping over anything: as a loop in the graph where that is possible, and unrolled if not."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from loopwise._errors import TraceError
+from loopwise._ir.graph import Constant
+from loopwise._ir.ops import primitives as op
+from loopwise._ir.types import INT64, UINT64
+from loopwise._syntax import access, calls, control
+from loopwise._syntax.objects import StandIn, is_container, is_inert, usable
+from loopwise._syntax.session import LONGEST_UNROLLED, current
+from loopwise._syntax.source import has_user_methods
+from loopwise._trace.builder import check, emit
+from loopwise._trace.comparisons import logical_not, where
+from loopwise._trace.conversions import to_index
+from loopwise._trace.scalars import Scalar, Traced, blame, cast, value_of, wrap
+from loopwise._trace.table import Table
+
+Visit = Callable[[Any], None]
+Stopped = Callable[[], Scalar]
+
+
+class Indexed(StandIn):
+    """A sequence whose length and positions may be traced."""
+
+    def __init__(self, length: Scalar, item: Callable[[Scalar], Any]) -> None:
+        self.length = length
+        self.item = item
+
+    def __iter__(self) -> Iterator[Any]:
+        if isinstance(self.length, Traced):
+            raise TraceError(
+                "the number of items here is only known at run time",
+                "Use a `for` loop, or sum, min, max, any or all, which need no list.",
+                _blame=blame(self.length),
+            )
+        return map(self.item, range(self.length))
+
+
+class Range(Indexed):
+    """`range` with traced bounds. Its own arithmetic wraps, since every item is within them."""
+
+    def __init__(self, *bounds: Scalar) -> None:
+        if not 1 <= len(bounds) <= 3:
+            raise TypeError(f"range expected 1 to 3 arguments, got {len(bounds)}")
+        given = [to_index(bound) for bound in bounds]
+        self.start, self.stop, self.step = (0, *given, 1) if len(given) == 1 else (*given, 1)[:3]
+        check(value_of(self.step != 0), lambda: ValueError("range() arg 3 must not be zero"))
+        rises = self.step > 0
+        low, high = where(rises, self.start, self.stop), where(rises, self.stop, self.start)
+        span = cast(emit(op.subtract, value_of(high), value_of(low)), UINT64)
+        if isinstance(self.step, Traced) or abs(self.step) != 1:
+            one, stride = Constant(1, UINT64), cast(emit(op.absolute, value_of(self.step)), UINT64)
+            span = emit(op.add, emit(op.truncate_divide, emit(op.subtract, span, one), stride), one)
+        count = cast(emit(op.minimum, span, Constant(2**63 - 1, UINT64)), INT64)
+        length = where(low < high, wrap(count, weak=True), 0)
+        super().__init__(length, functools.partial(_term, self.start, self.step))
+
+    def __getitem__(self, key: Any) -> Any:
+        raise TraceError(
+            "a range with traced bounds cannot be indexed",
+            "Compute start + index * step.",
+            _blame=blame(self.start, self.stop, self.step),
+        )
+
+
+def _term(start: Scalar, step: Scalar, position: Scalar) -> Scalar:
+    offset = emit(op.multiply, value_of(position), value_of(step))
+    return wrap(emit(op.add, value_of(start), offset), weak=True)
+
+
+class Lazy:
+    """An iterator that can run as loops in the graph, so long as nothing has taken an item."""
+
+    _started: Iterator[Any] | None = None
+
+    def push(self, visit: Visit, stopped: Stopped, node: Any) -> None:
+        raise NotImplementedError
+
+    def pull(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def __new__(cls, *args: Any) -> Any:
+        return current().heap.new(super().__new__(cls))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        if self._started is None:
+            self._started = self.pull()
+        return next(self._started)
+
+
+class IndexedIterator(Lazy):
+    """What `enumerate`, `zip` and `reversed` make of ranges and arrays."""
+
+    def __init__(self, sequence: Indexed) -> None:
+        self.sequence = sequence
+
+    def push(self, visit: Visit, stopped: Stopped, node: Any) -> None:
+        for_each(self.sequence, visit, stopped, node)
+
+    def pull(self) -> Iterator[Any]:
+        return iter(self.sequence)
+
+
+def as_indexed(value: Any) -> Indexed | None:
+    if isinstance(value, Table):
+        return Indexed(len(value), value.__getitem__)
+    if isinstance(value, range):
+        numbers = value[: 2**63 - 1]
+        return Indexed(len(numbers), functools.partial(_range_item, numbers))
+    if isinstance(value, IndexedIterator) and value._started is None:
+        return value.sequence
+    return value if isinstance(value, Indexed) else None
+
+
+def _range_item(numbers: range, position: Scalar) -> Scalar:
+    if not isinstance(position, Traced):
+        return numbers[position]
+    value_of(numbers[-1])  # raises if the items do not fit in 64 bits
+    return _term(numbers.start, numbers.step, position)
+
+
+def use_up(iterable: Any) -> None:
+    """Note that a lazy iterator has run in the graph, and so cannot be asked for more."""
+    if isinstance(iterable, Lazy):
+        current().heap.consume(iterable)
+        current().heap.record(iterable).is_spent = True
+
+
+def items(iterable: Any) -> Iterator[Any]:
+    """The items one at a time, for uses that need each as a Python value."""
+    session = current()
+    if method := access.special_method(usable(iterable), "__iter__"):
+        iterable = session.outside.settle(calls.call(method, [], {}))
+    elif session.outside.holds(iterable) and not isinstance(iterable, Iterator):
+        iterable = session.outside.settle(session.outside.read(iterable, _listed))
+    if isinstance(iterable, Iterator) and not is_inert(iterable):
+        session.heap.consume(iterable)
+    if not (is_inert(iterable) or is_container(iterable)) and has_user_methods(iterable):
+        session.outside.reads.is_volatile = True
+    if isinstance(iterable, Traced):
+        raise TypeError(f"'{iterable.kind}' object is not iterable")
+    return _counted(iterable)
+
+
+def _listed(iterable: Any, key: None) -> list[Any]:
+    return list(iterable)
+
+
+def _counted(iterable: Iterable[Any]) -> Iterator[Any]:
+    session = current()
+    is_finite = is_container(iterable)
+    for item in iterable:
+        if not is_finite:
+            session.count_unrolled_trip()
+        yield session.heap.adopt(item)
+
+
+def for_each(iterable: Any, visit: Visit, stopped: Stopped, node: Any) -> None:
+    """Visit each item in turn, until `stopped()`."""
+    if isinstance(iterable, Lazy) and iterable._started is None:
+        use_up(iterable)
+        iterable.push(visit, stopped, node)
+        return
+    session = current()
+    if (sequence := as_indexed(iterable)) is not None:
+        length = sequence.length
+        can_unroll = not isinstance(length, Traced) and length <= LONGEST_UNROLLED
+        site = session.site(node, length) if can_unroll else None
+        if not can_unroll or (length > 1 and site not in session.pinned):
+
+            def trip(step: Scalar) -> Scalar:
+                visit(sequence.item(step))
+                return logical_not(stopped())
+
+            control.loop(value_of(length), True, trip, site)
+            return
+    _unroll(iterable, visit, stopped)
+
+
+def _unroll(iterable: Any, visit: Visit, stopped: Stopped) -> None:
+    has_stopped = False
+    for item in items(iterable):
+        control.branch(has_stopped, lambda: None, functools.partial(visit, item))
+        if (has_stopped := stopped()) is True:
+            break
+    if isinstance(has_stopped, Traced) and isinstance(iterable, Iterator):
+        current().heap.record(iterable).is_spent = True

@@ -1,0 +1,236 @@
+"""Merges the values that one variable has on different paths.
+
+A template says what the paths have in common, and so which graph values tell them apart.
+Templates only ever widen, which is why a loop's types settle.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from loopwise._ir.graph import Undefined, Value
+from loopwise._ir.types import BOOL, DType
+from loopwise._syntax.heap import Changes
+from loopwise._syntax.objects import (
+    IRRELEVANT,
+    UNBOUND,
+    Conflict,
+    MaybeBound,
+    contents,
+    is_container,
+    is_plain_instance,
+)
+from loopwise._syntax.session import Session
+from loopwise._trace.scalars import (
+    Kind,
+    Traced,
+    convert,
+    describe_type,
+    identical,
+    is_scalar,
+    kind_of,
+    promote,
+    value_of,
+    wrap,
+)
+from loopwise._trees import Layout
+
+
+@dataclass(eq=False)
+class Same:
+    value: Any
+    changes: Changes
+
+
+@dataclass(eq=False)
+class Number:
+    kind: Kind
+
+
+@dataclass(eq=False)
+class Tree:
+    layout: Layout
+    children: list["Template"]
+    sources: list[Any]
+
+
+@dataclass(eq=False)
+class Optional:
+    inner: "Template"
+
+
+Template = Same | Number | Tree | Optional | None  # `None` until some path has a value
+
+
+def take_apart(session: Session, value: Any, changes: Changes) -> dict[Any, Any] | None:
+    """The parts of a value that can be copied, as they were at the end of a path."""
+    if isinstance(value, set) or not (is_container(value) or is_plain_instance(value)):
+        return None
+    if session.outside.holds(value):
+        return session.outside.items(value)
+    return changes[id(value)][1] if id(value) in changes else contents(value)
+
+
+class Merger:
+    """Merges for one branch or loop. Create it before tracing the paths."""
+
+    def __init__(self, session: Session, blame: tuple[object, ...]) -> None:
+        self.session = session
+        self.blame = blame
+        self.since = session.heap.tick()
+
+    def widen(self, template: Template, value: Any, changes: Changes, subject: str) -> Template:
+        """A template that also fits `value`: the very same one, if it already does."""
+        if value is IRRELEVANT or is_conflict(template):
+            return template
+        if template is None or isinstance(value, Conflict):
+            return self._describe(value, changes)
+        if isinstance(template, Same):
+            if _is_same(template.value, value):
+                return template
+            opened = self._open(template.value, template.changes)
+            return self._widen_opened(opened, value, changes, subject)
+        return self._widen_opened(template, value, changes, subject)
+
+    def _widen_opened(
+        self, template: Template, value: Any, changes: Changes, subject: str
+    ) -> Template:
+        if isinstance(template, Optional):
+            inner = self.widen(template.inner, _if_bound(value), changes, subject)
+            return template if inner is template.inner else Optional(inner)
+        if value is UNBOUND or isinstance(value, MaybeBound):
+            return Optional(self.widen(template, _if_bound(value), changes, subject))
+        if isinstance(template, Number) and is_scalar(value):
+            kind = promote(template.kind, kind_of(value))
+            return template if kind == template.kind else Number(kind)
+        if isinstance(template, Tree) and type(value) is template.layout.type:
+            parts = take_apart(self.session, value, changes) or {}
+            if tuple(parts) == template.layout.keys:
+                return self._widen_tree(template, value, parts, changes, subject)
+        return Same(self._conflict(template, value, subject), {})
+
+    def _widen_tree(
+        self, tree: Tree, value: Any, parts: dict[Any, Any], changes: Changes, subject: str
+    ) -> Tree:
+        pairs = zip(tree.children, parts.values(), strict=True)
+        children = [
+            self.widen(child, part, changes, f"a part of {subject}") for child, part in pairs
+        ]
+        is_new_source = self._is_visible(value) and not any(value is s for s in tree.sources)
+        if children == tree.children and (isinstance(value, tuple) or not is_new_source):
+            tree.sources.append(value)
+            return tree
+        return Tree(tree.layout, children, [*tree.sources, value])
+
+    def _conflict(self, template: Template, value: Any, subject: str) -> Conflict:
+        if isinstance(template, Number):
+            first, second = describe_type(template.kind.type()), describe_type(value)
+        else:
+            assert isinstance(template, Same | Tree)
+            example = template.value if isinstance(template, Same) else template.sources[0]
+            first, second = describe_type(example), describe_type(value)
+            if first == second:
+                sized = isinstance(template, Tree)
+                second = "one of another size or with other keys" if sized else "a different one"
+        return Conflict(
+            f"{subject} is {first} on some paths and {second} on others",
+            "Where a traced value chooses the path, only numbers can differ. "
+            "Give every path a value of the same form, such as NaN in place of None.",
+            self.blame,
+        )
+
+    def _describe(self, value: Any, changes: Changes) -> Template:
+        return Same(value, changes) if self._is_visible(value) else self._open(value, changes)
+
+    def _open(self, value: Any, changes: Changes) -> Template:
+        if is_scalar(value):
+            return Number(kind_of(value))
+        if value is UNBOUND:
+            return Optional(None)
+        if isinstance(value, MaybeBound):
+            return Optional(self._describe(value.value, changes))
+        if (parts := take_apart(self.session, value, changes)) is None:
+            return Same(value, changes)
+        children = [self._describe(part, changes) for part in parts.values()]
+        return Tree(Layout(type(value), tuple(parts)), children, [value])
+
+    def _is_visible(self, value: Any) -> bool:
+        """Whether a value exists outside the paths."""
+        if isinstance(value, Traced):
+            return value.block.is_open
+        if isinstance(value, MaybeBound):
+            return self._is_visible(value.is_bound) and self._is_visible(value.value)
+        if isinstance(value, tuple):
+            return all(map(self._is_visible, value))
+        return is_scalar(value) or self.session.heap.record(value).born < self.since
+
+    def extract(self, template: Template, value: Any, changes: Changes) -> list[Value]:
+        """The graph values for one path. Call it inside that path's block."""
+        if value is IRRELEVANT:
+            return [Undefined(dtype) for dtype in dtypes(template)]
+        match template:
+            case Number(kind):
+                try:
+                    return [convert(value, kind.dtype)]
+                except OverflowError as error:
+                    self.session.fail_with(error)
+                    return [Undefined(kind.dtype)]
+            case Optional(inner):
+                is_bound = value.is_bound if isinstance(value, MaybeBound) else value is not UNBOUND
+                return [value_of(is_bound), *self.extract(inner, _if_bound(value), changes)]
+            case Tree(children=children):
+                parts = take_apart(self.session, value, changes) or {}
+                pairs = zip(children, parts.values(), strict=True)
+                return [v for child, part in pairs for v in self.extract(child, part, changes)]
+        return []
+
+    def build(self, template: Template, values: Iterator[Value]) -> Any:
+        """The merged value, from the graph values that `extract` gave."""
+        match template:
+            case Same(value):
+                return value
+            case Number(kind):
+                return wrap(next(values), kind.weak)
+            case Optional(inner):
+                return MaybeBound(wrap(next(values), weak=True), self.build(inner, values))
+            case Tree(layout, children, sources):
+                copy = layout.build([self.build(child, values) for child in children])
+                if isinstance(copy, tuple):
+                    return copy
+                return self.session.heap.new_merged(copy, sources, self.blame)
+        return IRRELEVANT
+
+
+def dtypes(template: Template) -> list[DType]:
+    match template:
+        case Number(kind):
+            return [kind.dtype]
+        case Optional(inner):
+            return [BOOL, *dtypes(inner)]
+        case Tree(children=children):
+            return [dtype for child in children for dtype in dtypes(child)]
+    return []
+
+
+def copied_objects(template: Template) -> list[Any]:
+    """The mutable objects that `build` would stand a copy in for."""
+    if isinstance(template, Optional):
+        return copied_objects(template.inner)
+    if not isinstance(template, Tree):
+        return []
+    own = [] if issubclass(template.layout.type, tuple) else template.sources
+    return [*own, *(each for child in template.children for each in copied_objects(child))]
+
+
+def is_conflict(template: Template) -> bool:
+    return isinstance(template, Same) and isinstance(template.value, Conflict)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, int | float | str) and identical(a, b))
+
+
+def _if_bound(value: Any) -> Any:
+    if isinstance(value, MaybeBound):
+        return value.value
+    return IRRELEVANT if value is UNBOUND else value

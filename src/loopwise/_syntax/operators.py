@@ -1,0 +1,149 @@
+"""Operators and truth, on any values."""
+
+import operator
+from collections.abc import MappingView
+from typing import Any
+
+from loopwise._errors import TraceError
+from loopwise._syntax import access, calls, iteration, opaque, prelude
+from loopwise._syntax.deferred import Deferred, is_traced
+from loopwise._syntax.objects import is_container, is_inert, usable
+from loopwise._syntax.session import current
+from loopwise._trace import comparisons
+from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY
+from loopwise._trace.scalars import PYTHON_BOOL, Scalar, Traced, blame, is_scalar
+from loopwise._trace.table import Table
+
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_ON_SCALARS = BINARY | COMPARISONS
+
+
+def _native(name: str) -> Any:
+    return divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+
+def _is_python_number(value: object) -> bool:
+    return type(value) in (bool, int, float)
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    """An arithmetic operator or a comparison, named as in its special method."""
+    if is_scalar(a) and is_scalar(b) and name in _ON_SCALARS:
+        return _on_scalars(name, a, b)
+    for operand in (a, b):
+        if isinstance(usable(operand), Table):
+            raise operand.refusal("operators")
+    if isinstance(a, str | Deferred) and name in ("add", "mod") and is_traced(a, b):
+        return Deferred(_native(name), a, b)
+    attempts = [(a, name, b), (b, _MIRRORED.get(name, f"r{name}"), a)]
+    if type(a) is not type(b) and isinstance(b, type(a)):
+        attempts.reverse()
+    for receiver, special, other in attempts:
+        if method := access.special_method(receiver, f"__{special}__"):
+            if (result := calls.call(method, [other], {})) is not NotImplemented:
+                return result
+    if name == "ne" and any(access.special_method(each, "__eq__") for each in (a, b)):
+        return negation(binary("eq", a, b))
+    if name in ("eq", "ne") and _compare_by_items(a, b):
+        equal = calls.call(prelude.sequences_equal, [a, b], {})
+        return equal if name == "eq" else negation(equal)
+    return opaque.call(_native(name), [a, b], {}, only_moves=name in ("add", "mul", "or"))
+
+
+def _compare_by_items(a: Any, b: Any) -> bool:
+    are_alike = any(isinstance(a, cls) and isinstance(b, cls) for cls in (list, tuple))
+    return are_alike and is_traced(a, b)
+
+
+def _on_scalars(name: str, a: Scalar, b: Scalar) -> Scalar:
+    if _is_python_number(a) and _is_python_number(b):
+        try:  # Python's own result keeps large integers exact
+            if not isinstance(result := _native(name)(a, b), complex):
+                return result
+        except (ZeroDivisionError, OverflowError):
+            pass
+    return _ON_SCALARS[name](a, b)
+
+
+def in_place(name: str, a: Any, b: Any) -> Any:
+    if method := access.special_method(a, f"__i{name}__"):
+        if (result := calls.call(method, [b], {})) is not NotImplemented:
+            return result
+    elif not is_inert(a) and hasattr(a, f"__i{name}__"):
+        return opaque.call(_native(f"i{name}"), [a, b], {}, only_moves=True)
+    return binary(name, a, b)
+
+
+def unary(name: str, value: Any) -> Any:
+    if is_scalar(value) and not (_is_python_number(value) and type(value) is not bool):
+        return UNARY[name](value)
+    if isinstance(value, Table):
+        raise value.refusal("operators")
+    if method := access.special_method(value, f"__{name}__"):
+        return calls.call(method, [], {})
+    return opaque.call(_native(name), [value], {})
+
+
+def truth(value: Any) -> Scalar:
+    if is_scalar(value):
+        return comparisons.truth(value) if isinstance(value, Traced) else bool(value)
+    if current().outside.holds(value):
+        return current().outside.read(value, _is_true)
+    for name in ("__bool__", "__len__"):
+        if method := access.special_method(value, name):
+            return truth(calls.call(method, [], {}))
+    return truth(value.length) if isinstance(value, iteration.Range) else bool(value)
+
+
+def _is_true(value: Any, key: None) -> bool:
+    return bool(value)
+
+
+def negation(value: Any) -> Scalar:
+    """`not value`."""
+    return comparisons.logical_not(truth(value))
+
+
+def is_same(a: Any, b: Any) -> Scalar:
+    """`a is b`."""
+    if isinstance(a, Traced) or isinstance(b, Traced):
+        traced, other = (a, b) if isinstance(a, Traced) else (b, a)
+        if not is_scalar(other) or (type(other) is bool and not traced.kind.is_bool):
+            return False
+        if type(other) is bool and traced.kind == PYTHON_BOOL:
+            return comparisons.equal(a, b)
+        raise TraceError("`is` cannot compare traced numbers", "Use ==.", _blame=blame(a, b))
+    session = current()
+    if type(a) is type(b) and not is_inert(a) and a is not b:
+        records = session.heap.record(a), session.heap.record(b)
+        is_copy = any(record.is_outside or record.originals for record in records)
+        if is_copy or isinstance(a, tuple):
+            raise TraceError(
+                f"whether these are the same {type(a).__name__} is not known while compiling",
+                "Compare what they hold, or keep a flag.",
+                _blame=[each for record in records for each in record.blame],
+            )
+    if isinstance(a, Table) and isinstance(b, Table) and a is not b:
+        raise a.refusal("`is`")
+    if type(a) is type(b):
+        session.outside.pin(a)
+        session.outside.pin(b)
+    return a is b
+
+
+def contains(container: Any, item: Any) -> Scalar:
+    if method := access.special_method(container, "__contains__"):
+        return truth(calls.call(method, [item], {}))
+    outside = current().outside
+    if outside.holds(container) and isinstance(item, str | int | float):
+        return outside.read(container, operator.contains, item)
+    if isinstance(container, range) and isinstance(item, Traced) and not item.kind.is_float:
+        return calls.call(prelude.range_contains, [container, item], {})
+    is_finite = is_container(container) or isinstance(container, MappingView | frozenset)
+    is_hashed = isinstance(container, dict | set | frozenset | str | range)
+    if is_hashed and not is_traced(item):
+        outside.pin(item)
+        return item in container
+    if is_finite or iteration.as_indexed(container) or outside.holds(container):
+        return calls.call(prelude.contains, [container, item], {})
+    return opaque.call(operator.contains, [container, item], {})

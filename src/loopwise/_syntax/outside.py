@@ -1,0 +1,215 @@
+"""What a function reads from outside itself, and the guards that keep that fresh.
+
+Each read is one step from an earlier one: a global of a function, an attribute of an object, an
+item of a dict. Every call takes the steps again. Arrays, and numbers that have been seen to
+change, become hidden arguments; anything else must still be what it was.
+"""
+
+import operator
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loopwise._ir.graph import Var
+from loopwise._ir.types import STORED, DType, Type
+from loopwise._syntax import guards
+from loopwise._syntax.guards import Fetch, Guard, Raised, Reads, Step
+from loopwise._syntax.objects import VALUES, is_container, is_plain_instance
+from loopwise._syntax.source import Owner, owner_of
+from loopwise._trace.builder import untraced
+from loopwise._trace.scalars import Kind, cast, computed_as, identical, is_scalar, kind_of, wrap
+from loopwise._trace.table import Table
+from loopwise._trees import Layout, is_record
+
+if TYPE_CHECKING:
+    from loopwise._syntax.session import Session
+
+
+class Numbers(Enum):
+    """What becomes of the numbers that a path leads to."""
+
+    CONSTANT = auto()  # static arguments
+    WATCHED = auto()  # constants, until they are seen to change
+    VARIABLE = auto()  # shared arguments
+
+
+@dataclass(frozen=True)
+class _Place:
+    step: int
+    path: Hashable  # names the same place in every trace
+    numbers: Numbers
+    is_argument: bool = False
+
+
+@dataclass
+class History:
+    """What earlier traces of a function have read."""
+
+    numbers: dict[Hashable, Any] = field(default_factory=dict)
+    changed: set[Hashable] = field(default_factory=set)
+
+
+class Outside:
+    """With no `history`, it is for loopwise's own functions, whose globals never change."""
+
+    def __init__(self, session: "Session", history: History | None) -> None:
+        self.reads = Reads()
+        self.hidden: list[Var] = []
+        self.hidden_values: list[Any] = []
+        self.argument_floats: list[Kind] = []
+        self._session = session
+        self._history = history
+        self._places: dict[int, tuple[Any, _Place]] = {}
+        self._results: dict[Hashable, Any] = {}
+        self._copies: dict[int, Any] = {}
+
+    def holds(self, value: object) -> bool:
+        return id(value) in self._places
+
+    def root(self, position: int, value: Any, numbers: Numbers) -> Any:
+        """Take in one of the values that each call starts its steps from."""
+        step = Step(0, operator.getitem, position)
+        return self._admit(value, step, position, numbers, is_argument=True)
+
+    def read(self, holder: Any, fetch: Fetch, key: Any = None) -> Any:
+        """`fetch(holder, key)`, repeated on each call. A container needs `settle` before use."""
+        if self._history is None:
+            return fetch(holder, key)
+        if not self.holds(holder):  # a class or a module that some guarded value led to
+            self._admit(holder, Step(0, guards.constant, holder), id(holder), Numbers.WATCHED)
+        place = self._places[id(holder)][1]
+        path = place.path, fetch, type(key), key
+        if path not in self._results:
+            is_tree = is_container(holder) or is_record(holder)
+            numbers = place.numbers if is_tree else Numbers.WATCHED
+            value = _fetch_untraced(fetch, holder, key)
+            self._results[path] = self._admit(value, Step(place.step, fetch, key), path, numbers)
+        if isinstance(result := self._results[path], Raised):
+            raise result.error
+        return result
+
+    def pin(self, value: object) -> None:
+        """Require this very object, where another that holds the same would otherwise do."""
+        if self.holds(value):
+            self._guard(value, guards.same_object(value))
+
+    def settle(self, value: Any) -> Any:
+        """Swap a container from outside for a read-only copy that holds what was read from it."""
+        if id(value) not in self._places or not is_container(value):
+            return value
+        if id(value) not in self._copies:
+            table = self._as_table(value)
+            self._copies[id(value)] = self._copy(value) if table is None else table
+        return self._copies[id(value)]
+
+    def items(self, holder: Any) -> dict[Any, Any]:
+        """Everything in a container or a plain instance from outside."""
+        keys = guards.keys(holder)
+        self._guard(holder, guards.same_keys(keys))
+        if isinstance(holder, set):
+            return dict.fromkeys(keys)
+        fetch = getattr if is_plain_instance(holder) else operator.getitem
+        return {key: self.settle(self.read(holder, fetch, key)) for key in keys}
+
+    def _copy(self, container: Any) -> Any:
+        items = self.items(container)
+        if isinstance(container, set):
+            copy = set(items)
+        else:
+            copy = Layout(type(container), tuple(items)).build(items.values())
+        self._session.heap.record(copy).is_outside = True
+        return copy
+
+    def _as_table(self, container: Any) -> Table | None:
+        """A long list of numbers is one hidden array, and not a guard for each number."""
+        place = self._places[id(container)][1]
+        type = guards.type_of_long_list(container)
+        if type is None or place.numbers is Numbers.CONSTANT or place.path in self._session.pinned:
+            return None
+        self._guard(container, lambda value, _: guards.type_of_long_list(value) == type)
+        table: Table = self._hide(container, place, type, weak=True)
+        self._session.choices[self.hidden[-1]] = place.path
+        return table
+
+    def _guard(self, value: Any, guard: Guard) -> None:
+        self.reads.steps.append(Step(self._places[id(value)][1].step, guards.itself, None, guard))
+
+    def _admit(
+        self, value: Any, step: Step, path: Hashable, numbers: Numbers, is_argument: bool = False
+    ) -> Any:
+        place = _Place(len(self.reads.steps) + 1, path, numbers, is_argument)
+        result, guard = self._classify(value, place)
+        self.reads.steps.append(step._replace(guard=guard))
+        return result
+
+    def _classify(self, value: Any, place: _Place) -> tuple[Any, Guard]:
+        if isinstance(value, Raised):
+            return value, guards.same_error(value)
+        if type(value) in (np.ndarray, np.memmap) and value.dtype.newbyteorder("=") in STORED:
+            type_ = Type(value.dtype.newbyteorder("="), value.shape)
+            return self._hide(value, place, type_, weak=False), guards.same_array_type(value)
+        if is_scalar(value) and self._is_variable(value, place):
+            kind = kind_of(value)
+            hidden = self._hide(value, place, Type(_dtype(value)), weak=kind.weak)
+            if not (place.is_argument and place.numbers is Numbers.VARIABLE):
+                self._session.choices[self.hidden[-1]] = place.path
+            return hidden, guards.same_number_type(value)
+        if isinstance(value, VALUES) and not isinstance(value, Enum):
+            return value, guards.same_value(value)
+        if self.holds(value):
+            return value, guards.same_as_step(self._places[id(value)][1].step)
+        self._places[id(value)] = value, place
+        if isinstance(value, FunctionType) and owner_of(value) is Owner.USER:
+            return value, guards.same_code(value)  # so that a fresh lambda is no new function
+        if isinstance(value, _BY_IDENTITY):
+            return value, guards.same_object(value)
+        return value, guards.same_type(value)
+
+    def _is_variable(self, number: Any, place: _Place) -> bool:
+        assert self._history is not None
+        if (
+            isinstance(number, Enum)
+            or not guards.fits(number)
+            or place.path in self._session.pinned
+        ):
+            return False
+        if place.numbers is not Numbers.WATCHED:
+            return place.numbers is Numbers.VARIABLE
+        if not identical(self._history.numbers.setdefault(place.path, number), number):
+            self._history.changed.add(place.path)
+        return place.path in self._history.changed and not kind_of(number).is_bool
+
+    def _hide(self, value: Any, place: _Place, type: Type, *, weak: bool) -> Any:
+        var = Var(type)
+        self.hidden.append(var)
+        self.hidden_values.append(np.asarray(value, type.dtype))
+        self.reads.hidden.append((place.step, type.dtype))
+        dtype = computed_as(type.dtype)
+        if place.numbers is Numbers.VARIABLE and dtype.kind == "f":
+            self.argument_floats.append(Kind(type.dtype, weak))
+            if (compute_dtype := self._session.compute_dtype) is not None:
+                dtype, weak = compute_dtype, False
+        if type.shape:
+            return Table(var, Kind(dtype, weak))
+        with self._session.inside(self._session.root):
+            return wrap(cast(var, dtype), weak)
+
+
+_BY_IDENTITY = (type, ModuleType, FunctionType, BuiltinFunctionType, np.ufunc, type(np.where), Enum)
+
+
+def _dtype(number: Any) -> DType:
+    return number.dtype if isinstance(number, np.generic) else kind_of(number).dtype
+
+
+def _fetch_untraced(fetch: Fetch, holder: Any, key: Any) -> Any:
+    """A property may call a compiled function, which must then run as it will on later calls."""
+    try:
+        with untraced():
+            return fetch(holder, key)
+    except Exception as error:
+        return Raised(error)

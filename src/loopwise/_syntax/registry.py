@@ -1,0 +1,96 @@
+"""The standard entries of the registry: functions from `math`, NumPy and the builtins."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from loopwise._environment import describe
+from loopwise._errors import TraceError
+from loopwise._syntax import access, calls, iteration, opaque, prelude
+from loopwise._syntax.deferred import is_traced
+from loopwise._trace import conversions, python_numbers
+from loopwise._trace.builder import ACTIVE
+from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
+from loopwise._trace.scalars import blame, is_scalar
+from loopwise._trace.table import Table
+
+Implementation = Callable[..., Any]
+
+
+def _entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Implementation:
+    """Use `op` itself wherever it means the same, and `on_traced` elsewhere."""
+
+    def implementation(*args: Any, **kwargs: Any) -> Any:
+        if ACTIVE.get() is None:
+            return op(*args, **kwargs)
+        given = [*args, *kwargs.values()]
+        if is_traced(given) or any(isinstance(each, Table | Iterator | range) for each in given):
+            return _traced_call(op, on_traced, args, kwargs)
+        is_typed = any(isinstance(each, np.generic) for each in args)
+        keeps_departures = not is_numpy or isinstance(op, np.ufunc)  # on dtypes and on bools
+        if is_typed and keeps_departures and all(map(is_scalar, given)):
+            return _traced_call(op, on_traced, args, kwargs)
+        try:
+            return opaque.call(op, args, kwargs)
+        except (ValueError, OverflowError, ZeroDivisionError):
+            if is_numpy or not all(map(is_scalar, args)):
+                raise
+            return on_traced(*args, **kwargs)  # which has inf or NaN for this
+
+    return implementation
+
+
+def _traced_call(op: Any, on_traced: Implementation, args: Any, kwargs: Any) -> Any:
+    try:
+        return on_traced(*args, **kwargs)
+    except TypeError as error:
+        if "argument" in str(error):
+            raise TraceError(
+                f"{describe(op)} does not take these arguments on traced values ({error})",
+                "Pass just its operands, by position.",
+                _blame=blame(*args),
+            ) from None
+        raise
+
+
+def _interpreted(function: Implementation) -> Implementation:
+    return lambda *args, **kwargs: calls.call(function, args, kwargs)
+
+
+def _conversion(special: str, on_scalar: Implementation) -> Implementation:
+    def convert(value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if method := access.special_method(value, special):
+            return calls.call(method, args, kwargs)
+        return on_scalar(value, *args, **kwargs)
+
+    return convert
+
+
+_PYTHON: dict[Any, Implementation] = {
+    **{
+        getattr(math, name): function
+        for name, function in python_numbers.MATH.items()
+        if hasattr(math, name)
+    },
+    **{
+        getattr(math, name): _interpreted(getattr(prelude, name))
+        for name in ("gcd", "lcm", "isqrt", "perm", "comb")
+    },
+    math.factorial: lambda n, /: calls.call(prelude.perm, [n], {}),
+    math.prod: _interpreted(prelude.product),
+    math.fsum: lambda terms, /: python_numbers.fsum(iteration.items(terms)),
+    int: _conversion("__int__", lambda x: conversions.to_int(x)),
+    float: _conversion("__float__", conversions.to_float),
+    round: _conversion("__round__", python_numbers.builtin_round),
+    operator.index: conversions.to_index,
+}
+if hasattr(math, "sumprod"):
+    _PYTHON[math.sumprod] = _interpreted(prelude.sum_of_products)
+
+STANDARD: dict[Any, Implementation] = {
+    **{op: _entry(op, function) for op, function in _PYTHON.items()},
+    **{op: _entry(op, function, is_numpy=True) for op, function in NUMPY_SPELLINGS.items()},
+}

@@ -1,0 +1,193 @@
+"""The state of one attempt to trace a function, and the retries that unroll loops."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from loopwise._environment import current_environment
+from loopwise._errors import Location, TraceError
+from loopwise._ir.graph import FALSE, Value, Var
+from loopwise._ir.ops.structured import Branch, Failure, Loop
+from loopwise._options import Options
+from loopwise._syntax.frame import Frame
+from loopwise._syntax.heap import Heap
+from loopwise._syntax.outside import History, Outside
+from loopwise._trace.builder import Builder, active
+
+T = TypeVar("T")
+
+LONGEST_UNROLLED = 4096
+_UNROLLED_TRIPS = 20_000
+
+# The errors that data can cause. Any other is a mistake in the program, reported when compiling.
+_DATA_ERRORS = (ArithmeticError, LookupError, ValueError, UnboundLocalError, AssertionError)
+
+
+class Unreachable(BaseException):
+    """Ends the trace of a path on which every element has failed."""
+
+
+class _TooLongError(TraceError):
+    pass
+
+
+class Position(NamedTuple):
+    frame: Frame
+    node: Any
+
+    def location(self) -> Location:
+        source, line = self.frame.source, self.node.lineno
+        text = source.lines[line - 1].strip()
+        return Location(source.filename, line, self.frame.scope.name, text)
+
+
+@dataclass(frozen=True)
+class LoopSite:
+    """A loop that could be unrolled, as reached through one chain of calls."""
+
+    nodes: tuple[Any, ...]
+    trips: int | None
+
+
+class Session(Builder):
+    def __init__(self, options: Options, history: History | None, pinned: set[Hashable]) -> None:
+        super().__init__(options)
+        self.environment = current_environment()
+        self.has_registrations = history is not None and bool(self.environment._registry_key())
+        self.compute_dtype = options.compute_dtype
+        self.outside = Outside(self, history)
+        self.heap = Heap(self.locate, self.outside.holds)
+        self.position: Position | None = None
+        self.callers: tuple[Position | None, ...] = ()
+        self.origin = Location("<unknown>", 0, "", "")
+        self.raised: BaseException | None = None  # by the program's own `raise`
+        self.handled: BaseException | None = None  # by the `except` clause that is running
+        self.open_calls: list[tuple[Any, object]] = []
+        # A choice is something that is traced but need not be: a loop over a constant range, or
+        # a number from outside. Pinned choices stay concrete.
+        self.pinned = pinned
+        self.choices: dict[Var, Hashable] = {}
+        self.dependencies: dict[Var, Sequence[Value]] = {}  # of loops' parameters
+        self._unrolled_trips = 0
+
+    def at(self, frame: Frame, node: Any) -> None:
+        if not frame.source.is_library:
+            self.position = Position(frame, node)
+
+    def locate(self) -> Location:
+        return self.position.location() if self.position else self.origin
+
+    def site(self, node: Any, trips: int | None) -> LoopSite:
+        return LoopSite((*(caller and caller.node for caller in self.callers), node), trips)
+
+    def count_unrolled_trip(self) -> None:
+        self._unrolled_trips += 1
+        if self._unrolled_trips > _UNROLLED_TRIPS:
+            raise _TooLongError(
+                f"this loop must be unrolled, and has not ended after {_UNROLLED_TRIPS:,} trips",
+                "Write it with `while`, or with `for` over a range or an array.",
+            )
+
+    def is_run_time(self, error: BaseException) -> bool:
+        """Whether an exception belongs to the elements that get here, and not to compiling."""
+        return not isinstance(error, TraceError) and (
+            error is self.raised or isinstance(error, _DATA_ERRORS)
+        )
+
+    def fail_with(self, error: BaseException) -> None:
+        """Fail every element that gets here with a copy of an exception."""
+        cls, args, state, cause = type(error), error.args, dict(vars(error)), error.__cause__
+
+        def copy() -> BaseException:
+            fresh = cls.__new__(cls, *args)  # its `__init__` may take other arguments
+            fresh.args, fresh.__cause__ = args, cause
+            vars(fresh).update(state)
+            if "__notes__" in state:
+                fresh.__notes__ = list(state["__notes__"])
+            return fresh
+
+        self.append_check(FALSE, Failure(self.locate(), copy), [])
+
+    def choices_behind(self, values: Iterable[object]) -> set[Hashable]:
+        """The choices to pin so that `values` become concrete; none if that is not enough."""
+        found, seen = set(), set()
+        pending = [value for value in values if isinstance(value, Var)]
+        while pending:
+            if (var := pending.pop()) in seen:
+                continue
+            seen.add(var)
+            if var in self.choices:
+                found.add(self.choices[var])
+            elif (inputs := self._inputs_of(var)) is None:
+                return set()
+            else:
+                pending.extend(value for value in inputs if isinstance(value, Var))
+        return found - self.pinned
+
+    def _inputs_of(self, var: Var) -> Sequence[Value] | None:
+        node = self.producers.get(var)
+        if node is None:
+            return self.dependencies.get(var)
+        position = node.outputs.index(var)
+        if isinstance(node, Loop):
+            decides = [node.body.params[0], node.body.results[0]]
+            return [*decides, node.inputs[position + 1], node.body.results[position]]
+        if isinstance(node, Branch):
+            return [*node.inputs, *(arm.results[position] for arm in node.regions)]
+        return None if node.regions else node.inputs
+
+
+def current() -> Session:
+    session = active()
+    assert isinstance(session, Session)
+    return session
+
+
+def with_retries(trace: Callable[[Session], T], options: Options, history: History) -> T:
+    """Trace, pinning the choices that stand in the way, until it works or none is left."""
+    pinned: set[Hashable] = set()
+    previous: BaseException | None = None
+    while True:
+        session = Session(options, history, pinned)
+        try:
+            with session.activated(), np.errstate(all="ignore"):
+                return trace(session)
+        except Exception as caught:
+            error = _reported(caught, session)
+        if isinstance(error, _TooLongError):
+            raise previous or error
+        if not (choices := session.choices_behind(vars(error).pop("_blame", ()))):
+            raise error
+        pinned |= choices
+        previous = error
+
+
+def _reported(error: Exception, session: Session) -> Exception:
+    """Make an error name the user's line, and show the user's calls in place of the interpreter's."""
+    if isinstance(error, RecursionError):
+        error = TraceError("calls are nested too deeply to compile", "Write a loop instead.")
+    location = session.locate()
+    if isinstance(error, TraceError):
+        error._locate(location)
+    else:
+        error.add_note(f"while compiling {location}{location.quotation}")
+    if session.environment.debug:
+        return error
+    calls = [caller.location() for caller in dict.fromkeys(session.callers) if caller]
+    return error.with_traceback(traceback_through([*calls, location]))
+
+
+def traceback_through(locations: Sequence[Location]) -> TracebackType | None:
+    """A traceback that shows these lines."""
+    traceback = None
+    for location in reversed(locations):
+        code = compile("frame = capture()", location.filename, "exec")
+        code = code.replace(co_name=location.function, co_firstlineno=max(location.line, 1))
+        namespace: dict[str, Any] = {"capture": lambda: sys._getframe(1)}
+        exec(code, namespace)
+        traceback = TracebackType(traceback, namespace["frame"], -1, location.line)
+    return traceback

@@ -1,0 +1,1 @@
+"""Traced values, and the operations that turn their use into a graph."""

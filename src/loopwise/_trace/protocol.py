@@ -1,0 +1,138 @@
+"""Gives `Traced` the operators and methods of a number."""
+
+import importlib
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from loopwise._environment import current_environment, describe
+from loopwise._errors import TraceError
+from loopwise._trace import arithmetic, comparisons, conversions, functions, python_numbers
+from loopwise._trace.scalars import Scalar, Traced, blame, is_scalar, value_of, wrap
+
+# Keyed by the name of the special method, without its underscores.
+BINARY: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "divmod": arithmetic.divide_with_remainder,
+    "pow": arithmetic.power,
+    "and": arithmetic.bitwise_and,
+    "or": arithmetic.bitwise_or,
+    "xor": arithmetic.bitwise_xor,
+    "lshift": arithmetic.bitwise_left_shift,
+    "rshift": arithmetic.bitwise_right_shift,
+}
+COMPARISONS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+    "eq": comparisons.equal,
+    "ne": comparisons.not_equal,
+    "lt": comparisons.less,
+    "le": comparisons.less_equal,
+    "gt": comparisons.greater,
+    "ge": comparisons.greater_equal,
+}
+UNARY: dict[str, Callable[[Scalar], Scalar]] = {
+    "neg": arithmetic.negative,
+    "pos": arithmetic.positive,
+    "abs": arithmetic.absolute,
+    "invert": arithmetic.invert,
+}
+
+
+def _operator(function: Callable[[Scalar, Scalar], Scalar], *, reflected: bool = False) -> Any:
+    def method(self: Traced, other: Any) -> Any:
+        if not is_scalar(other) and not isinstance(other, complex):
+            return NotImplemented
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _refuse(use: str, remedy: str) -> Callable[..., NoReturn]:
+    def method(self: Traced, *args: object, **kwargs: object) -> NoReturn:
+        raise TraceError(
+            f"a traced {self.kind} is {use}, but its value is only known at run time",
+            remedy,
+            _blame=blame(self),
+        )
+
+    return method
+
+
+def _dispatch(op: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        return current_environment().dispatch(op, *args, **kwargs)
+    except NotImplementedError:
+        raise unregistered(op, *args) from None
+
+
+def unregistered(op: Any, *args: Any) -> TraceError:
+    return TraceError(
+        f"{describe(op)} cannot take traced values",
+        "Write it in Python, and either call that or name it with "
+        "lw.current_environment().register(function, implementation).",
+        _blame=blame(*args),
+    )
+
+
+def _array_ufunc(self: Traced, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    return _dispatch(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+
+
+def _is_integer(x: Scalar) -> Scalar:
+    is_whole = operator.eq(x, functions.ELEMENTWISE["trunc"](x))
+    return comparisons.truth(is_whole & functions.isfinite(x))
+
+
+def _item(x: Traced) -> Scalar:
+    return conversions.to_int(x) if x.kind.dtype.kind in "iu" else _weakened(x)
+
+
+def _weakened(x: Traced) -> Scalar:
+    return x if x.kind.is_float else wrap(value_of(x), weak=True)
+
+
+_AS_NUMBER = (
+    "Make it a constant: name the argument in static=, or use a function that loopwise has."
+)
+_METHODS: dict[str, Any] = {
+    **{f"__{name}__": _operator(f) for name, f in (BINARY | COMPARISONS).items()},
+    **{f"__r{name}__": _operator(f, reflected=True) for name, f in BINARY.items()},
+    **{f"__{name}__": function for name, function in UNARY.items()},
+    **{f"__{name}__": python_numbers.MATH[name] for name in ("floor", "ceil", "trunc")},
+    "__round__": python_numbers.builtin_round,
+    "__bool__": _refuse(
+        "tested by code that loopwise cannot see into",
+        "Write the test with `if` in a Python function, or choose with xp.where.",
+    ),
+    "__index__": _refuse("needed as a Python integer", _AS_NUMBER),
+    "__int__": _refuse("needed as a Python integer", _AS_NUMBER),
+    "__float__": _refuse("needed as a Python float", _AS_NUMBER),
+    "__complex__": _refuse("needed as a complex number", "Keep the two parts as real numbers."),
+    "__hash__": _refuse("used as a key", "Use a list and an index."),
+    "__str__": _refuse("turned into text", "Only the message of an exception can hold one."),
+    "__format__": _refuse("turned into text", "Only the message of an exception can hold one."),
+    "__array__": _refuse("put into an array", "Keep traced values in a list or a tuple."),
+    "__array_ufunc__": _array_ufunc,
+    "__array_function__": lambda self, op, types, args, kwargs: _dispatch(op, args, kwargs),
+    "__array_namespace__": lambda self, api_version=None: importlib.import_module("loopwise.xp"),
+    "__copy__": lambda self: self,
+    "__deepcopy__": lambda self, memo: self,
+    "dtype": property(lambda self: self.kind.dtype),
+    "device": "cpu",
+    "shape": (),
+    "ndim": 0,
+    "size": 1,
+    "real": property(functions.real),
+    "imag": property(functions.imag),
+    "conjugate": functions.real,
+    "copy": functions.real,
+    "astype": conversions.astype,
+    "item": _item,
+    "is_integer": _is_integer,
+}
+for _name, _method in _METHODS.items():
+    setattr(Traced, _name, _method)
