@@ -1,0 +1,1 @@
+"""The `native` backend: SIMD machine code, on threads."""

@@ -1,0 +1,88 @@
+"""Lays out one call in the words that `abi` describes."""
+
+import math
+from array import array
+from typing import Any
+
+import numpy as np
+
+from loopwise._backends.interface import Array, Batch
+from loopwise._backends.native.llvm import Library
+from loopwise._codegen.abi import FOREVER, Context, Worker
+
+# Small enough to share uneven work out, and large enough that claiming one costs nothing.
+_CHUNKS = 256
+_LARGEST_CHUNK = 8192
+
+
+class Words:
+    """Memory that native code reads and writes."""
+
+    def __init__(self, words: list[int], keep_alive: object = None) -> None:
+        self.words = array("q", words)
+        self.address = self.words.buffer_info()[0]
+        self._keep_alive = keep_alive
+
+
+def new_worker(evidence_count: int) -> Words:
+    # The padding keeps two workers out of one cache line.
+    return Words([0] * (Worker.EVIDENCE + evidence_count + 16))
+
+
+def new_context(batch: Batch, body: Library, lanes: int, evidence_count: int) -> Words:
+    operands = [*batch.inputs, *batch.outputs]
+    shape, strides = _merged_axes(batch.shape, operands)
+    size = math.prod(shape)
+    words = [0] * Context.SHARED
+    words[Context.LIMIT] = words[Context.FAILED] = FOREVER
+    words[Context.BODY] = body.address
+    words[Context.SIZE] = size
+    words[Context.CHUNK] = min(size // (_CHUNKS * lanes) * lanes + lanes, _LARGEST_CHUNK)
+    words[Context.LANES] = lanes
+    words[Context.RANK] = len(shape)
+    words[Context.INPUT_COUNT] = len(batch.inputs)
+    words[Context.OPERAND_COUNT] = len(operands)
+    words[Context.EVIDENCE_COUNT] = evidence_count
+    for shared in batch.shared:
+        words += shared.ctypes.data, *shared.strides
+    words[Context.EVIDENCE_AT] = len(words)
+    words += [0] * evidence_count
+    words[Context.SHAPE_AT] = len(words)
+    words += shape
+    words[Context.OPERANDS_AT] = len(words)
+    for operand, own in zip(operands, strides, strict=True):
+        is_native = operand.dtype.isnative
+        is_direct = is_native and operand.size == size and operand.flags.c_contiguous
+        words += operand.ctypes.data, operand.itemsize, is_direct, not is_native, *own
+    return Words(words, keep_alive=(batch, body))
+
+
+def evidence(context: Words, dtypes: list[Any]) -> list[Any]:
+    start = context.words[Context.EVIDENCE_AT]
+    return [
+        np.frombuffer(context.words, dtype, 1, 8 * position)[0]
+        for position, dtype in enumerate(dtypes, start)
+    ]
+
+
+def _merged_axes(shape: tuple[int, ...], operands: list[Array]) -> tuple[list[int], list[Any]]:
+    """The shape with as few axes as these strides allow, and each operand's strides in it."""
+    if all(each.shape == shape and each.flags.c_contiguous for each in operands):
+        return [math.prod(shape)], [[each.itemsize] for each in operands]
+    columns = zip(*(_broadcast_strides(each, len(shape)) for each in operands), strict=True)
+    sizes: list[int] = []
+    steps: list[tuple[int, ...]] = []
+    for size, column in zip(shape, columns, strict=True):
+        if steps and steps[-1] == tuple(size * stride for stride in column):
+            sizes[-1], steps[-1] = sizes[-1] * size, column
+        elif size != 1:
+            sizes.append(size)
+            steps.append(column)
+    return sizes or [1], list(zip(*(steps or [(0,) * len(operands)]), strict=True))
+
+
+def _broadcast_strides(operand: Array, rank: int) -> list[int]:
+    own = [
+        0 if size == 1 else step for size, step in zip(operand.shape, operand.strides, strict=True)
+    ]
+    return [0] * (rank - operand.ndim) + own

@@ -1,0 +1,72 @@
+"""Turns LLVM's text into machine code, and loads it."""
+
+import functools
+import itertools
+import sys
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from loopwise._backends.native.target import Target, host
+
+# LLVM's newer linker keeps a library's sections together, so code can reach constants by short
+# offsets. Its support for Windows is incomplete.
+_LINKS_COMPACTLY = sys.platform != "win32"
+_LIBRARY_NUMBERS = itertools.count()
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    if target.triple == host().triple:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu,
+        features=target.features,
+        opt=2,
+        reloc="pic" if _LINKS_COMPACTLY else "default",
+        codemodel="small" if _LINKS_COMPACTLY else "jitdefault",
+    )
+
+
+def optimised(text: str, target: Target) -> Any:
+    """The graph passes have already inlined and vectorised, so a short pipeline is enough."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+    return module
+
+
+def object_code(text: str, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(optimised(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(optimised(text, target)))
+
+
+@functools.cache
+def _jit() -> Any:
+    _machine(host())
+    return llvm.create_lljit_compiler(use_jit_link=_LINKS_COMPACTLY)
+
+
+class Library:
+    """Loaded machine code, which stays in memory for as long as this does."""
+
+    def __init__(self, code: bytes, symbol: str) -> None:
+        # The process supplies the C library's `fma` or `floor` where a CPU has no instruction.
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        name = f"loopwise{next(_LIBRARY_NUMBERS)}"
+        self._tracker = builder.export_symbol(symbol).link(_jit(), name)
+        self.address: int = self._tracker[symbol]

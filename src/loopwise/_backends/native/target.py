@@ -1,0 +1,47 @@
+"""The CPU to compile for."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str = ""
+
+    @property
+    def vector_bits(self) -> int:
+        """128 bits is the safe guess: where vectors are narrower or absent, LLVM splits them."""
+        features = self.features.split(",")
+        return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
+
+
+_CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+@functools.cache
+def host() -> Target:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system
+        features = ""
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def current() -> Target:
+    return _CHOSEN.get() or host()
+
+
+@contextmanager
+def compiling_for(target: Target) -> Iterator[None]:
+    """For tests and benchmarks. Running code that this CPU lacks the features for will crash."""
+    token = _CHOSEN.set(target)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)

@@ -1,0 +1,10 @@
+"""The loop program: a map's body with only the primitives that CPUs have instructions for."""
+
+from loopwise._ir.graph import Region
+from loopwise._math import composition
+from loopwise._transforms.prune import prune
+from loopwise._transforms.simplify import simplify
+
+
+def lower(body: Region) -> Region:
+    return prune(simplify(body, expand=composition))

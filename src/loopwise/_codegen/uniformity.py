@@ -1,0 +1,39 @@
+"""Tells the values that differ between lanes from those that every running lane shares.
+
+A uniform value is one scalar. Lanes that are masked off do not count, so a loop's counter is
+uniform inside the loop even if lanes leave at different trips.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from loopwise._ir.flow import closure, copies
+from loopwise._ir.graph import Node, Region, Undefined, Value
+from loopwise._ir.ops.structured import Branch, Call, Loop
+
+
+def varying_values(body: Region, varying_params: Iterable[Value]) -> set[Value]:
+    nodes = list(_outside_rare_calls(body))
+    successes = [node.outputs[-1] for node in nodes if isinstance(node, Call) and node.catches]
+    return closure([*varying_params, *successes], (e for node in nodes for e in _spreads(node)))
+
+
+def _outside_rare_calls(region: Region) -> Iterator[Node]:
+    for node in region.nodes:
+        yield node
+        if not (isinstance(node, Call) and node.rare):
+            for inner in node.regions:
+                yield from _outside_rare_calls(inner)
+
+
+def _spreads(node: Node) -> Iterator[tuple[Value, Value]]:
+    if not node.regions or (isinstance(node, Call) and node.rare):
+        yield from ((value, output) for value in node.inputs for output in node.outputs)
+        return
+    yield from copies(node)
+    if isinstance(node, Loop):
+        exits = (*node.inputs[:2], node.body.results[0])
+        yield from ((value, output) for value in exits for output in node.outputs)
+    elif isinstance(node, Branch):
+        for output, *results in zip(node.outputs, *(a.results for a in node.regions), strict=True):
+            if not any(isinstance(result, Undefined) for result in results):
+                yield node.inputs[0], output

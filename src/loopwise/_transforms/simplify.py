@@ -1,0 +1,202 @@
+"""One forward pass that folds constants, shares repeated work, inlines calls and flattens
+cheap branches. It never changes a bit of any result."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+
+from loopwise._ir.flow import cost
+from loopwise._ir.graph import FALSE, TRUE, Constant, Node, Region, Undefined, Value, Var
+from loopwise._ir.ops import primitives as op
+from loopwise._ir.ops.primitive import Apply, Primitive
+from loopwise._ir.ops.structured import Branch, Call, Check, Loop, Map, can_fail
+from loopwise._ir.types import BOOL
+from loopwise._ir.verifier import verified
+
+# Up to this cost, running an arm regardless is cheaper than testing whether any element needs it.
+CHEAP_ARM = 16
+
+Expand = Callable[[Apply], Region | None]
+Values = dict[Var, Value]  # what each variable of the old graph has become
+
+
+def simplify(
+    program: Region, *, known: Mapping[Var, Value] | None = None, expand: Expand | None = None
+) -> Region:
+    """`known` gives values for some variables; `expand` gives subgraphs for some primitives."""
+    return verified(_Simplifier(known or {}, expand).closed(program))
+
+
+class _Simplifier:
+    def __init__(self, known: Mapping[Var, Value], expand: Expand | None) -> None:
+        self.known = known
+        self.expand = expand
+        self.nodes: list[Node] = []
+        self.computed: ChainMap[Hashable, Sequence[Value]] = ChainMap()
+        self.producers: dict[Value, Apply] = {}
+        self.rare_bodies: dict[Region, Region] = {}
+
+    def closed(self, region: Region) -> Region:
+        return _Simplifier(self.known, self.expand).nested(region, {})
+
+    def nested(self, region: Region, values: Values) -> Region:
+        outer = self.nodes, self.computed
+        self.nodes, self.computed = [], self.computed.new_child()
+        params = [Var(param.type) for param in region.params]
+        results = self.inline(region, params, values)
+        rebuilt = Region(params, self.nodes, results)
+        self.nodes, self.computed = outer
+        return rebuilt
+
+    def inline(self, region: Region, inputs: Sequence[Value], values: Values) -> list[Value]:
+        values.update(zip(region.params, inputs, strict=True))
+        for node in region.nodes:
+            outputs = self.node(node, _look_up(node.inputs, values), values)
+            values.update(zip(node.outputs, outputs, strict=True))
+        return _look_up(region.results, values)
+
+    def node(self, node: Node, inputs: list[Value], values: Values) -> Sequence[Value]:
+        match node:
+            case Apply() if node.outputs[0] in self.known:
+                return [self.known[node.outputs[0]]]
+            case Apply():
+                return [self.apply(replace(node, inputs=inputs))]
+            case Check():
+                return self.check(node, inputs)
+            case Branch():
+                return self.branch(node, inputs[0], values)
+            case Loop() if inputs[1] == FALSE:
+                return inputs[1:]
+            case Loop():
+                return self.append(Loop(inputs=inputs, body=self.nested(node.body, values)))
+            case Call() if node.catches:
+                return self.catching_call(node, inputs, values)
+            case Call():
+                return self.once((node.body, *inputs), lambda: self.call(node, inputs))
+        assert isinstance(node, Map)
+        return self.append(Map(inputs=inputs, body=self.closed(node.body)))
+
+    def append(self, node: Node) -> Sequence[Var]:
+        self.nodes.append(node)
+        return node.define_outputs()
+
+    def once(self, key: Hashable, compute: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+        for scope in self.computed.maps:
+            if key in scope:
+                return scope[key]
+        self.computed[key] = outputs = compute()
+        return outputs
+
+    def emit(self, primitive: Primitive, *inputs: Value) -> Value:
+        return self.apply(Apply(inputs=inputs, primitive=primitive))
+
+    def apply(self, node: Apply) -> Value:
+        # Folding an inexact primitive would give NumPy's rounding, and not the backend's.
+        folded = node.primitive.fold(node.inputs, node.params) if node.primitive.exact else None
+        if simpler := folded or self.identity(node.primitive, node.inputs):
+            return simpler
+
+        def compute() -> Sequence[Value]:
+            if self.expand and (subgraph := self.expand(node)):
+                return self.inline(subgraph, node.inputs, {})
+            self.producers[self.append(node)[0]] = node
+            return node.outputs
+
+        return self.once(
+            (node.primitive, node.fast_math, *node.params.values(), *node.inputs), compute
+        )[0]
+
+    def identity(self, primitive: Primitive, inputs: Sequence[Value]) -> Value | None:
+        if primitive is op.select:
+            return self.selection(*inputs)
+        if primitive is op.bitwise_invert:
+            return self.inverted(inputs[0])
+        dtype = inputs[0].type.dtype
+        if dtype == BOOL and primitive in (op.bitwise_and, op.bitwise_or):
+            a, b = inputs
+            neutral, absorbing = (TRUE, FALSE) if primitive is op.bitwise_and else (FALSE, TRUE)
+            if absorbing in inputs or self.inverted(a) is b or self.inverted(b) is a:
+                return absorbing
+            return a if b in (a, neutral) else b if a == neutral else None
+        if dtype.kind in "iu" and primitive in (op.add, op.multiply):
+            a, b = inputs
+            neutral = Constant(int(primitive is op.multiply), dtype)
+            return a if b == neutral else b if a == neutral else None
+        return None
+
+    def inverted(self, value: Value) -> Value | None:
+        """The value that this one is the inverse of."""
+        producer = self.producers.get(value)
+        return producer.inputs[0] if producer and producer.primitive is op.bitwise_invert else None
+
+    def selection(self, condition: Value, a: Value, b: Value) -> Value | None:
+        if isinstance(condition, Constant):
+            return a if condition.value else b
+        if a == b or isinstance(b, Undefined):
+            return a
+        if isinstance(a, Undefined):
+            return b
+        if opposite := self.inverted(condition):
+            return self.emit(op.select, opposite, b, a)
+        if a in (TRUE, condition) and a.type.dtype == BOOL:
+            return self.emit(op.bitwise_or, condition, b)
+        if b in (FALSE, condition) and b.type.dtype == BOOL:
+            return self.emit(op.bitwise_and, condition, a)
+        if a == FALSE:
+            return self.emit(op.bitwise_and, self.emit(op.bitwise_invert, condition), b)
+        if b == TRUE:
+            return self.emit(op.bitwise_or, self.emit(op.bitwise_invert, condition), a)
+        return None
+
+    def check(self, node: Check, inputs: list[Value]) -> Sequence[Value]:
+        if inputs[0] == TRUE:
+            return ()
+        return self.once((Check, inputs[0]), lambda: self.append(replace(node, inputs=inputs)))
+
+    def branch(self, node: Branch, condition: Value, values: Values) -> Sequence[Value]:
+        if isinstance(condition, Constant):
+            return self.inline(node.if_true if condition.value else node.if_false, [], values)
+        arms = [self.nested(arm, values) for arm in node.regions]
+        if all(map(is_cheap, arms)):
+            skips = self.emit(op.bitwise_invert, condition), condition
+            results = [self.speculate(arm, skip) for arm, skip in zip(arms, skips, strict=True)]
+            return [self.emit(op.select, condition, *pair) for pair in zip(*results, strict=True)]
+        # Only what an arm computes has to come out of the branch.
+        inner = {output for arm in arms for each in arm.nodes for output in each.outputs}
+        pairs = list(zip(arms[0].results, arms[1].results, strict=True))
+        kept = list(dict.fromkeys(pair for pair in pairs if not inner.isdisjoint(pair)))
+        if_true, if_false = (replace(arms[n], results=[pair[n] for pair in kept]) for n in (0, 1))
+        outputs = self.append(Branch(inputs=[condition], if_true=if_true, if_false=if_false))
+        merged = dict(zip(kept, outputs, strict=True))
+        return [merged.get(pair) or self.emit(op.select, condition, *pair) for pair in pairs]
+
+    def speculate(self, arm: Region, is_skipped: Value) -> list[Value]:
+        """Run an arm for every element. Its checks only bind those that take it."""
+        values: Values = {}
+        for node in arm.nodes:
+            inputs = _look_up(node.inputs, values)
+            if isinstance(node, Check):
+                inputs[0] = self.emit(op.bitwise_or, is_skipped, inputs[0])
+            values.update(zip(node.outputs, self.node(node, inputs, values), strict=True))
+        return _look_up(arm.results, values)
+
+    def catching_call(self, node: Call, inputs: list[Value], values: Values) -> Sequence[Value]:
+        rebuilt = replace(node, inputs=inputs, body=self.nested(node.body, values))
+        if can_fail(rebuilt):
+            return self.append(rebuilt)
+        return [*self.inline(rebuilt.body, inputs, {}), TRUE]
+
+    def call(self, node: Call, inputs: list[Value]) -> Sequence[Value]:
+        if not node.rare:
+            return self.inline(node.body, inputs, {})
+        if node.body not in self.rare_bodies:
+            self.rare_bodies[node.body] = self.closed(node.body)
+        return self.append(replace(node, inputs=inputs, body=self.rare_bodies[node.body]))
+
+
+def _look_up(old: Sequence[Value], values: Values) -> list[Value]:
+    return [values.get(value, value) if isinstance(value, Var) else value for value in old]
+
+
+def is_cheap(arm: Region) -> bool:
+    return not any(node.regions for node in arm.nodes) and cost(arm.nodes) <= CHEAP_ARM
