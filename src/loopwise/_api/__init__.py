@@ -1,0 +1,1 @@
+"""The public functions and classes, other than `xp` and the environment."""

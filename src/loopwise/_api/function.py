@@ -1,0 +1,229 @@
+"""`Function`, and the decorator that makes one."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MethodType
+from typing import Any, overload
+
+import numpy as np
+
+from loopwise._api import running, tracing
+from loopwise._api.explanation import Explanation
+from loopwise._api.parameters import Arguments, Parameters
+from loopwise._api.programs import Programs
+from loopwise._api.tracing import Request
+from loopwise._backends import python
+from loopwise._environment import current_environment
+from loopwise._hosts import numpy as host
+from loopwise._ir.printer import format_program
+from loopwise._options import validated
+from loopwise._syntax import access, source
+from loopwise._syntax.objects import StandIn
+from loopwise._syntax.session import current
+from loopwise._trace.builder import ACTIVE
+
+Names = str | Iterable[str]
+
+
+class Function(StandIn):
+    """A compiled function, as made by `elementwise`.
+
+    It keeps the Python function's name, docstring and signature, works as a method, pickles, and
+    is inlined when another compiled function calls it.
+    """
+
+    __module__ = "loopwise"
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self, fn: Callable[..., Any], *, shared: Names = (), static: Names = (), **options: Any
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"elementwise needs a function; got {fn!r}")
+        self.__name__ = self.__qualname__ = type(fn).__name__
+        functools.update_wrapper(self, fn, updated=())
+        self._py_func = fn
+        self._settings = frozenset(validated(options).items())
+        self._parameters = Parameters(fn, self.__name__, shared, static)
+        self._programs = Programs()
+        self._receiver: tuple[Any, ...] = ()
+        self._original: Function | None = None
+        source.remember(fn)
+
+    @property
+    def py_func(self) -> Callable[..., Any]:
+        """The undecorated function."""
+        return MethodType(self._py_func, *self._receiver) if self._receiver else self._py_func
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs, reports_success=False)
+
+    def attempt(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        """Call the function, and return `(result, ok)`.
+
+        `ok` is a boolean for each element. Where it is false the element failed, and its results
+        are NaN, or 0 if they are not floats.
+        """
+        result, ok = self._call(args, kwargs, reports_success=True)
+        return result, ok
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Describe how a call with these arguments would run, without running it."""
+        arguments, _, _, request = self._prepare(args, kwargs, reports_success=False)
+        backend = request.options.backend or "native"
+        if backend == "python":
+            facts = {"backend": backend, "lanes": "1", "loops": "run by CPython"}
+            return Explanation(self.__name__, facts, "", None)
+        program, _ = self._programs.find(self._py_func, self.__name__, arguments, request)
+        facts = {"backend": backend, **program.executable.describe(request.options.threads)}
+        if program.trace.reads.is_volatile:
+            facts["traced"] = "on every call, since it runs code whose reads cannot be watched"
+        graph = format_program(program.trace.program)
+        return Explanation(self.__name__, facts, graph, program.executable)
+
+    def with_options(self, **options: Any) -> "Function":
+        """Return a copy with these options in place of its own."""
+        settings = dict(self._settings) | validated(options)
+        return self._variant(frozenset(settings.items()), self._receiver)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Function":
+        is_unbound = instance is None or self._receiver
+        return self if is_unbound else self._variant(self._settings, (instance,))
+
+    def _variant(self, settings: frozenset[Any], receiver: tuple[Any, ...]) -> "Function":
+        if ACTIVE.get():
+            current().outside.pin(self)  # the copy's own attributes are not watched
+        variant = object.__new__(Function)
+        vars(variant).update(vars(self), _settings=settings, _receiver=receiver)
+        variant._original = self._original or self
+        variant.__wrapped__ = variant.py_func  # type: ignore[attr-defined]
+        return variant
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._original:
+            return Function._variant, (self._original, self._settings, self._receiver)
+        if self._is_importable():
+            return self.__qualname__
+        remake = functools.partial(Function, **self._parameters.declared, **dict(self._settings))
+        return remake, (self._py_func,)
+
+    def _is_importable(self) -> bool:
+        found = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return found is self
+
+    def __repr__(self) -> str:
+        return f"<loopwise.Function {self.__qualname__}>"
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any], *, reports_success: bool) -> Any:
+        if ACTIVE.get():
+            return self._inline(args, kwargs, reports_success)
+        if python.IS_RUNNING.get():
+            return self._call_from_python(args, kwargs, reports_success)
+        arguments, shape, out, request = self._prepare(args, kwargs, reports_success)
+        if request.options.backend == "python":
+            result = running.run_in_python(self._py_func, arguments, shape, out, request)
+            if result is not NotImplemented:
+                return result
+        program, hidden = self._programs.find(self._py_func, self.__name__, arguments, request)
+        if request.options.backend == "python":
+            return running.all_failed(program, shape, out)
+        return running.run_program(program, hidden, arguments, shape, out, request.options)
+
+    def _prepare(
+        self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool
+    ) -> tuple[Arguments, tuple[int, ...], running.Out, Request]:
+        out: running.Out = ()
+        if "out" in kwargs and "out" not in self._parameters.names:
+            given = kwargs.pop("out")
+            out = () if given is None else host.as_outputs(given)
+        has_receiver = bool(self._receiver)
+        arguments = Arguments(self._parameters, (*self._receiver, *args), kwargs, has_receiver)
+        settings = dict(self._settings)
+        if reports_success:
+            settings["on_error"] = "nan"
+        out_types = tuple(None if array is None else array.dtype.type for array in out)
+        request = Request(current_environment()._resolve(settings), reports_success, out_types)
+        return arguments, running.batch_shape(arguments, out), out, request
+
+    def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any], reports_success: bool) -> Any:
+        outside = current().outside
+        function, settings, parameters, receiver = (
+            outside.settle(access.load_attribute(self, name))
+            for name in ("_py_func", "_settings", "_parameters", "_receiver")
+        )
+        outside.pin(parameters)
+        return tracing.inline(
+            *(function, self.__name__, parameters, dict(settings), (*receiver, *args), kwargs),
+            has_receiver=bool(receiver),
+            reports_success=reports_success,
+        )
+
+    def _call_from_python(
+        self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool
+    ) -> Any:
+        """A call from a function on the `python` backend, which is then this one's backend too."""
+        settings = dict(self._settings)
+        has_own_rules = (
+            settings.get("on_error") == "nan" or settings.get("compute_dtype") is not None
+        )
+        is_batched = any(isinstance(each, list | np.ndarray) for each in args)
+        if not (reports_success or has_own_rules or is_batched):
+            return self.py_func(*args, **kwargs)
+        token = python.IS_RUNNING.set(False)
+        try:
+            return self.with_options(backend="python")._call(
+                args, kwargs, reports_success=reports_success
+            )
+        finally:
+            python.IS_RUNNING.reset(token)
+
+
+@overload
+def elementwise(
+    fn: Callable[..., Any], *, shared: Names = (), static: Names = (), **options: Any
+) -> Function: ...
+
+
+@overload
+def elementwise(
+    *, shared: Names = (), static: Names = (), **options: Any
+) -> Callable[[Callable[..., Any]], Function]: ...
+
+
+def elementwise(fn: Any = ..., *, shared: Names = (), static: Names = (), **options: Any) -> Any:
+    """Compile a function of scalars into one of arrays that broadcast.
+
+    Use it as `@elementwise`, or as `@elementwise(...)` with arguments.
+
+    Parameters
+    ----------
+    fn
+        The function. It may loop, branch, raise and call helpers as any Python function does.
+    shared
+        Parameters that reach every element whole, such as tables. Keyword-only ones always do.
+    static
+        Parameters that are constants when compiling; each new value compiles anew. Strings,
+        `None` and callables always are.
+    **options
+        `backend`, `threads`, `compute_dtype`, `fast_math`, `max_steps` and `on_error`.
+
+    Examples
+    --------
+    >>> import loopwise as lw
+    >>> @lw.elementwise
+    ... def collatz_steps(n):
+    ...     steps = 0
+    ...     while n != 1:
+    ...         n = 3 * n + 1 if n % 2 else n // 2
+    ...         steps += 1
+    ...     return steps
+    >>> collatz_steps([1, 6, 27])
+    array([  0,   8, 111])
+    """
+    if fn is ...:
+        return functools.partial(Function, shared=shared, static=static, **validated(options))
+    return Function(fn, shared=shared, static=static, **options)

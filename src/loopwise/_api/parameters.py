@@ -1,0 +1,190 @@
+"""A function's parameters, and the sorting of one call's arguments by their roles."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from loopwise._backends.interface import Array
+from loopwise._hosts import numpy as host
+from loopwise._syntax.binding import binder
+from loopwise._syntax.outside import Numbers
+from loopwise._trees import LEAF, Structure, flatten
+
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class Role(Enum):
+    BATCHED = auto()
+    SHARED = auto()
+    STATIC = auto()
+    RECEIVER = auto()  # a method's `self`
+
+
+_NUMBERS = {
+    Role.SHARED: Numbers.VARIABLE,
+    Role.STATIC: Numbers.CONSTANT,
+    Role.RECEIVER: Numbers.WATCHED,
+}
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any], name: str, shared: Any, static: Any) -> None:
+        listed = list(_signature(function).parameters.values())
+        self.names = [each.name for each in listed]
+        self.kinds = [each.kind for each in listed]
+        self.declared = {"shared": self._checked("shared", shared, name)}
+        self.declared["static"] = self._checked("static", static, name)
+        if both := sorted(set(self.declared["shared"]) & set(self.declared["static"])):
+            raise ValueError(f"{both[0]!r} cannot be both shared and static")
+        self.roles = [self._role(position, each) for position, each in enumerate(listed)]
+        defaults = [each for each in listed if each.default is not Parameter.empty]
+        self.bind = binder(
+            name,
+            tuple(zip(self.names, self.kinds, strict=True)),
+            tuple(each.default for each in defaults if each.kind is not Parameter.KEYWORD_ONLY),
+            {each.name: each.default for each in defaults if each.kind is Parameter.KEYWORD_ONLY},
+        )
+
+    def _checked(self, option: str, given: Any, function: str) -> tuple[str, ...]:
+        is_one = isinstance(given, str) or not isinstance(given, Iterable)
+        names = (given,) if is_one else tuple(given)
+        for name in names:
+            if name not in self.names:
+                raise ValueError(
+                    f"{option}= names {name!r}, but the parameters of {function} are "
+                    f"({', '.join(self.names)})"
+                )
+        return names
+
+    def _role(self, position: int, parameter: Parameter) -> Role:
+        if parameter.name in self.declared["static"]:
+            return Role.STATIC
+        is_keyword = parameter.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD)
+        if is_keyword or parameter.name in self.declared["shared"]:
+            return Role.SHARED
+        return Role.RECEIVER if position == 0 and parameter.name == "self" else Role.BATCHED
+
+    def roles_given(self, has_receiver: bool) -> list[Role]:
+        is_named = has_receiver and self.kinds[:1] != [Parameter.VAR_POSITIONAL]
+        return [Role.RECEIVER, *self.roles[1:]] if is_named else self.roles
+
+    def name_at(self, position: int) -> str:
+        """The parameter that a positional argument goes to."""
+        for number, (name, kind) in enumerate(zip(self.names, self.kinds, strict=True)):
+            if number == position or kind is Parameter.VAR_POSITIONAL:
+                return name
+        return ""
+
+    def unbind(self, values: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The inverse of `bind`."""
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for name, kind, value in zip(self.names, self.kinds, values, strict=True):
+            if kind is Parameter.VAR_POSITIONAL:
+                args.extend(value)
+            elif kind is Parameter.VAR_KEYWORD:
+                kwargs.update(value)
+            elif kind is Parameter.KEYWORD_ONLY:
+                kwargs[name] = value
+            else:
+                args.append(value)
+        return args, kwargs
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """A wrapper's own signature, unless it just passes everything on."""
+    try:
+        own = inspect.signature(function, follow_wrapped=False)
+        if any(each.kind not in _VARIADIC for each in own.parameters.values()):
+            return own
+    except ValueError:
+        pass
+    try:
+        return inspect.signature(function)
+    except ValueError:  # some builtins have none
+        return inspect.Signature([Parameter("args", Parameter.VAR_POSITIONAL)])
+
+
+class Arguments:
+    """One call's arguments, as arrays to batch over and roots to read everything else from."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        has_receiver: bool,
+    ) -> None:
+        self.parameters = parameters
+        self.arrays: list[Array] = []
+        self.roots: list[Any] = []
+        self._structures: list[Structure] = []
+        self._leaves: list[Numbers | None] = []  # for a root, what its numbers are; else `None`
+        self._key: list[Hashable] = []
+        values = parameters.bind(*args, **kwargs)
+        roles = parameters.roles_given(has_receiver)
+        for name, role, value in zip(parameters.names, roles, values, strict=True):
+            if role is not Role.BATCHED:
+                if role is Role.SHARED:
+                    host.check_shared(value, name)
+                self._structures.append(LEAF)
+                self._add_root(value, _NUMBERS[role])
+            elif type(value) in (np.ndarray, float, int):
+                self._structures.append(LEAF)
+                self._add_leaf(value, name)
+            else:
+                leaves, structure = flatten(value, lambda node: type(node) is list)
+                self._structures.append(structure)
+                self._key.append(structure)
+                for leaf, path in zip(leaves, structure.paths(name), strict=True):
+                    self._add_leaf(leaf, path)
+        self.key = tuple(self._key)
+
+    def _add_leaf(self, leaf: Any, name: str) -> None:
+        is_numpy = isinstance(leaf, np.ndarray | np.generic)
+        if not is_numpy and isinstance(leaf, int | float):
+            self._add_root(leaf, Numbers.VARIABLE)
+        elif not is_numpy and (isinstance(leaf, str | Enum | np.dtype | None) or callable(leaf)):
+            self._add_root(leaf, Numbers.WATCHED)
+        else:
+            self.arrays.append(host.as_array(leaf, name))
+            self._leaves.append(None)
+            self._key.append(host.native_dtype(self.arrays[-1]))
+
+    def _add_root(self, value: Any, numbers: Numbers) -> None:
+        self.roots.append(value)
+        self._leaves.append(numbers)
+        # Guards tell traces apart too; the key just keeps the list to search short.
+        is_label = type(value) is str or (numbers is Numbers.CONSTANT and type(value) is int)
+        self._key.append((numbers, value if is_label else None))
+
+    @property
+    def root_numbers(self) -> list[Numbers]:
+        return [numbers for numbers in self._leaves if numbers]
+
+    def _interleave(self, scalars: Iterable[Any], roots: Iterable[Any]) -> Iterator[Any]:
+        sources = iter(scalars), iter(roots)
+        return iter([next(sources[numbers is not None]) for numbers in self._leaves])
+
+    def rebuild(
+        self, scalars: Iterable[Any], roots: Iterable[Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments for the Python function, with these in place of the arrays and roots."""
+        leaves = self._interleave(scalars, roots)
+        return self.parameters.unbind([each.build(leaves) for each in self._structures])
+
+    def _paths(self) -> list[str]:
+        pairs = zip(self.parameters.names, self._structures, strict=True)
+        return [path for name, structure in pairs for path in structure.paths(name)]
+
+    def array_names(self) -> list[str]:
+        return [path for path, leaf in zip(self._paths(), self._leaves, strict=True) if not leaf]
+
+    def numbers(self, scalars: Iterable[Any]) -> dict[str, Any]:
+        """The arguments that are numbers, for one element, by name."""
+        pairs = zip(self._paths(), self._interleave(scalars, self.roots), strict=True)
+        return {name: value for name, value in pairs if isinstance(value, int | float | np.generic)}

@@ -1,0 +1,40 @@
+"""`compute_dtype`, and the float dtype in which results go back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loopwise._ir.types import FLOAT16, FLOAT32, DType
+from loopwise._trace.conversions import astype
+from loopwise._trace.scalars import Kind, is_scalar, kind_of, promote
+from loopwise._trace.table import Table
+from loopwise._trees import flatten
+
+
+def cast_floats(tree: Any, dtype: DType | None, seen: list[Kind]) -> Any:
+    """Cast every float in a tree, and note in `seen` what each one was."""
+    if dtype is None:
+        return tree
+    leaves, structure = flatten(tree)
+    return structure.build(_cast_float(leaf, dtype, seen) for leaf in leaves)
+
+
+def _cast_float(leaf: Any, dtype: DType, seen: list[Kind]) -> Any:
+    if isinstance(leaf, np.ndarray | np.generic):
+        kind = Kind(leaf.dtype)
+    elif isinstance(leaf, Table) or is_scalar(leaf):
+        kind = leaf.kind if isinstance(leaf, Table) else kind_of(leaf)
+    else:
+        return leaf
+    if not kind.is_float:
+        return leaf
+    seen.append(kind)
+    return astype(leaf, dtype) if is_scalar(leaf) else leaf.astype(dtype)
+
+
+def result_dtype(own: DType, argument_floats: Sequence[Kind], compute_dtype: DType | None) -> DType:
+    if own.kind != "f" or not argument_floats:
+        return own
+    given = promote(*argument_floats).dtype
+    return given if compute_dtype is not None or (given, own) == (FLOAT16, FLOAT32) else own

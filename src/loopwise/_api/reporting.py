@@ -1,0 +1,45 @@
+"""Says which element an exception belongs to."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from loopwise._errors import Location, StepLimitError
+from loopwise._options import Options
+
+
+def for_element(
+    error: BaseException,
+    location: Location | None,
+    index: tuple[int, ...],
+    numbers: Mapping[str, Any],
+    options: Options,
+) -> BaseException:
+    """Give an exception its `index`, and add the line and the arguments to its message."""
+    element = f"for element {index}"
+    if numbers:
+        element += f", where {', '.join(f'{name}={value!s}' for name, value in numbers.items())}"
+    if isinstance(error, StepLimitError) and location:
+        details = f"{location.quotation}\n{element}.\n{_advice(numbers, options)}"
+    else:
+        details = (
+            f"\nat {location}{location.quotation}\n{element}." if location else f"\n{element}."
+        )
+    has_plain_message = type(error).__str__ is BaseException.__str__ and all(
+        isinstance(argument, str) for argument in error.args
+    )
+    if has_plain_message and len(error.args) <= 1:
+        error.args = ((str(error) + details).lstrip(),)
+    else:  # its arguments are data, which handlers may rely on
+        error.add_note(details.lstrip())
+    vars(error)["index"] = index
+    return error
+
+
+def _advice(numbers: Mapping[str, Any], options: Options) -> str:
+    advice = 'Test for NaN before the loop, raise max_steps, or pass on_error="nan".'
+    is_single = any(isinstance(value, np.float32 | np.float16) for value in numbers.values())
+    if is_single if options.compute_dtype is None else options.compute_dtype == np.float32:
+        advice += '\nIf the tolerance is too tight for float32, pass compute_dtype="float64".'
+    return advice

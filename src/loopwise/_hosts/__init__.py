@@ -1,0 +1,1 @@
+"""Whose arrays these are."""

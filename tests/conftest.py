@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+from loopwise._ir import verifier
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated_and_verified(tmp_path_factory):
+    """No test touches the user's cache, and every pass's output is verified."""
+    os.environ["LOOPWISE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    verifier.after_every_pass = True
+
+
+@pytest.fixture(params=["native", "numpy"])
+def backend(request):
+    """The backends that run the traced graph."""
+    return request.param
+
+
+@pytest.fixture(params=["native", "numpy", "python"])
+def any_backend(request):
+    return request.param
