@@ -28,7 +28,8 @@ def test_narrowing_rounds_to_nearest_even(draw, assert_identical):
     narrow = lw.elementwise(lambda x: xp.astype(x, np.float16), backend="native")
     with np.errstate(over="ignore"):
         expected = x.astype(np.float16)
-    assert_identical(narrow(x), expected, x)
+    # The rounded value is held in float32, like every float16 inside a kernel.
+    assert_identical(narrow(x), expected.astype(np.float32), x)
 
 
 def test_functions_of_float16_compute_in_float32(native, assert_identical):

@@ -5,6 +5,9 @@ import math
 import numpy as np
 import pytest
 
+import loopwise as lw
+from loopwise import xp
+
 inf, nan, pi = math.inf, math.nan, math.pi
 
 ODD = [(0.0, 0.0), (-0.0, -0.0)]
@@ -127,3 +130,10 @@ def test_gamma_gives_correctly_rounded_factorials(draw, native, assert_identical
     arguments = range(1, 36 if draw.dtype == np.float32 else 172)
     x, expected = draw.array(arguments), [float(math.factorial(n - 1)) for n in arguments]
     assert_identical(native("gamma", x), draw.array(expected), x)
+
+
+def test_fast_math_leaves_the_inside_of_a_function_alone(draw, native, assert_identical):
+    """Fusing or reordering would undo the sums that recover rounding errors."""
+    x, y = draw.uniform(0, 100), draw.uniform(-15, 15)
+    fast_pow = lw.elementwise(lambda x, y: xp.pow(x, y), backend="native", fast_math=True)
+    assert_identical(fast_pow(x, y), native("pow", x, y), x, y)
