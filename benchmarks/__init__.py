@@ -1,0 +1,1 @@
+"""loopwise against its peers. Run `python -m benchmarks` from the repository's root."""

@@ -1,0 +1,77 @@
+"""What is measured: a kernel, its inputs, and how closely the contenders must agree."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    kernel: str  # the function's name in `kernels`, and in each contender that has its own
+    draw: Callable[[np.random.Generator, int], tuple[np.ndarray, ...]]
+    tolerance: float = 1e-11
+    has_speed_targets: bool = False
+
+    def inputs(self, size):
+        return self.draw(np.random.default_rng(0), size)
+
+    def check(self, actual, expected, source):
+        np.testing.assert_allclose(
+            actual,
+            expected,
+            rtol=self.tolerance,
+            atol=self.tolerance,
+            equal_nan=False,
+            strict=True,  # a contender that widens float32 does other work
+            err_msg=f"{source} disagrees on {self.name}",
+        )
+
+
+def _cel(rng, size):
+    kc = 10 ** rng.uniform(-6, 0, size)
+    return kc, rng.uniform(0.1, 2, size), rng.uniform(0.1, 1, size), rng.uniform(0.1, 1, size)
+
+
+def _kepler(rng, size):
+    return rng.uniform(0, 2 * math.pi, size), rng.uniform(0, 0.95, size)
+
+
+def _kepler_float32(rng, size):
+    return tuple(each.astype(np.float32) for each in _kepler(rng, size))
+
+
+def _gammainc(rng, size):
+    return rng.uniform(0.5, 50, size), rng.uniform(0, 100, size)
+
+
+def _grid(rng, size):
+    side = math.ceil(math.sqrt(size))
+    grid = np.meshgrid(np.linspace(-2, 1, side), np.linspace(-1.5, 1.5, side))
+    return tuple(each.ravel()[:size] for each in grid)
+
+
+def _shuffled_grid(rng, size):
+    order = rng.permutation(size)
+    return tuple(each[order] for each in _grid(rng, size))
+
+
+def _relu3(rng, size):
+    return (rng.uniform(-1, 2, size),)
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in [
+        Workload("cel", "cel", _cel, has_speed_targets=True),
+        Workload("kepler", "kepler", _kepler, has_speed_targets=True),
+        # Dr.Jit's lgamma is off by up to 6e-11.
+        Workload("gammainc", "gammainc", _gammainc, tolerance=1e-10, has_speed_targets=True),
+        Workload("mandelbrot", "mandelbrot", _shuffled_grid, has_speed_targets=True),
+        Workload("mandelbrot-ordered", "mandelbrot", _grid),
+        Workload("relu3", "relu3", _relu3),
+        Workload("kepler-float32", "kepler_float32", _kepler_float32, tolerance=1e-5),
+    ]
+}

@@ -1,0 +1,69 @@
+"""The benchmarks compute what they claim to. Nothing here is timed."""
+
+import mpmath
+import numpy as np
+import pytest
+
+from benchmarks import contenders
+from benchmarks.workloads import WORKLOADS
+
+
+def cel(kc, p, c, s):
+    """Through Carlson's integrals (DLMF 19.25), which share no steps with Bulirsch's method."""
+    return c * mpmath.elliprf(0, kc**2, 1) + (s - p * c) / 3 * mpmath.elliprj(0, kc**2, 1, p)
+
+
+def kepler(M, e):
+    return mpmath.findroot(lambda E: E - e * mpmath.sin(E) - M, (M - 1, M + 1), solver="ridder")
+
+
+def gammainc(a, x):
+    return mpmath.gammainc(a, 0, x, regularized=True)
+
+
+def mandelbrot(real, imag):
+    z = 0
+    for count in range(256):
+        if abs(z) > 2:
+            return count
+        z = z**2 + mpmath.mpc(real, imag)
+    return 256
+
+
+def relu3(x):
+    """The integral of its slope."""
+    return mpmath.quad(lambda t: min(t * t, 1), [0, min(x, 1), x]) if x > 0 else 0
+
+
+ORACLES = {
+    "cel": cel,
+    "kepler": kepler,
+    "kepler_float32": kepler,
+    "gammainc": gammainc,
+    "mandelbrot": mandelbrot,
+    "relu3": relu3,
+}
+
+every_workload = pytest.mark.parametrize("workload", WORKLOADS.values(), ids=list(WORKLOADS))
+
+
+def compute(contender, workload, inputs):
+    return contenders.load(contender).build(workload.kernel)(*inputs)
+
+
+@every_workload
+def test_loopwise_and_numpy_agree(workload):
+    inputs = workload.inputs(2000)
+    expected = compute("NumPy", workload, inputs)
+    workload.check(compute("loopwise", workload, inputs), expected, "loopwise")
+
+
+@every_workload
+def test_results_match_an_independent_oracle(workload):
+    inputs = workload.inputs(36)
+    oracle = ORACLES[workload.kernel]
+    with mpmath.workdps(25):
+        exact = [oracle(*(mpmath.mpf(float(x)) for x in row)) for row in zip(*inputs, strict=True)]
+    for contender in ("loopwise", "NumPy"):
+        actual = compute(contender, workload, inputs)
+        workload.check(actual, np.array([float(x) for x in exact], actual.dtype), contender)
