@@ -50,11 +50,9 @@ def assert_matches_python(function, *args, backend, rtol=0.0, **kwargs):
         if rtol:
             np.testing.assert_allclose(got.ravel(), np.array(expected, float), rtol=rtol)
         else:
-            np.testing.assert_equal(got.ravel().tolist(), np.array(expected, got.dtype).tolist())
-            assert all(
-                a == b or a != a or got.dtype == np.float32
-                for a, b in zip(got.flat, expected, strict=True)
-            )
+            # A Python float among float32 results is rounded, as promotion says.
+            rounded = [got.dtype.type(x) if got.dtype.kind == "f" else x for x in expected]
+            np.testing.assert_equal(list(got.flat), rounded)
 
 
 def line_of(function, text):

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import mpmath as mp
-from minimax import Target, fit, round_to
 from mpmath import mpf
+
+from minimax import Target, fit, round_to
 
 OUTPUT = Path(__file__).parents[1] / "src" / "loopwise" / "_math" / "coefficients.py"
 

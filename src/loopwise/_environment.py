@@ -174,9 +174,7 @@ def standard_implementation(op: object) -> Implementation | None:
 @functools.cache
 def _standard_registry() -> Mapping[Any, Implementation]:
     # By name, because the implementations live in higher layers.
-    registry: Mapping[Any, Implementation]
-    registry = importlib.import_module("loopwise._syntax.registry").STANDARD
-    return registry
+    return dict(importlib.import_module("loopwise._syntax.registry").STANDARD)
 
 
 def describe(op: object) -> str:

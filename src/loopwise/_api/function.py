@@ -106,11 +106,11 @@ class Function(StandIn):
             return Function._variant, (self._original, self._settings, self._receiver)
         if self._is_importable():
             return self.__qualname__
-        remake = functools.partial(Function, **self._parameters.declared, **dict(self._settings))
-        return remake, (self._py_func,)
+        keywords: dict[str, Any] = {**self._parameters.declared, **dict(self._settings)}
+        return functools.partial(Function, **keywords), (self._py_func,)
 
     def _is_importable(self) -> bool:
-        found = sys.modules.get(self.__module__)
+        found: object = sys.modules.get(self.__module__)
         for name in self.__qualname__.split("."):
             found = getattr(found, name, None)
         return found is self

@@ -107,7 +107,7 @@ def _trace_map(
 
     path = control.explore(session, body, [], session.root)
     if not path.is_reachable:  # every element raises, so any result that fits `out` will do
-        placeholders = [np.False_ for _ in request.out_dtypes] or [math.nan]
+        placeholders: list[Any] = [np.False_ for _ in request.out_dtypes] or [math.nan]
         placeholder = placeholders[0] if len(placeholders) == 1 else tuple(placeholders)
         path.result = (placeholder, False) if request.reports_success else placeholder
     leaves, structure = flatten(path.result)
@@ -194,7 +194,7 @@ def inline(
 
     def passed(parameter: str, value: Any) -> Any:
         role = roles.get(parameter, Role.SHARED)
-        is_array = isinstance(value, list | Table) or getattr(value, "ndim", 0)
+        is_array = isinstance(value, list | Table) or getattr(value, "ndim", 0) > 0
         if role is Role.BATCHED and is_array:
             raise TraceError(
                 f"{name} is called on an array or a list inside a compiled function",

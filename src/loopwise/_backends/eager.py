@@ -27,7 +27,8 @@ class EagerExecutable:
 
     def run(self, batch: Batch, threads: int | None) -> Failed | None:
         size = math.prod(batch.shape)
-        inputs = [np.broadcast_to(array, batch.shape) for array in batch.inputs]
+        # `flat` takes at most 32 dimensions, and no array in memory has more that are not 1.
+        inputs = [np.broadcast_to(array, batch.shape).squeeze() for array in batch.inputs]
         for start in range(0, size, _BLOCK):
             stop = min(start + _BLOCK, size)
             columns = [a.flat[start:stop].astype(a.dtype.newbyteorder("=")) for a in inputs]
@@ -38,7 +39,7 @@ class EagerExecutable:
             if block.lowest:
                 return block.lowest._replace(position=start + block.lowest.position)
             for output, result in zip(batch.outputs, results, strict=True):
-                output.flat[start:stop] = result
+                output.squeeze().flat[start:stop] = result
         return None
 
     def describe(self, threads: int | None) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """The part of native code that all kernels share: claiming work, strides, and the error record.
 
 A body only sees contiguous vectors. Any other operand, and the last partial vector, is staged
-through a tile on the stack, so memory does not grow with the batch and one body serves every layout.
+through a tile on the stack, so memory does not grow with the batch, and one body serves
+every layout.
 """
 
 from collections.abc import Iterator

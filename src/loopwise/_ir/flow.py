@@ -38,7 +38,7 @@ def closure(start: Iterable[T], edges: Iterable[tuple[T, T]]) -> set[T]:
 
 
 def cost(nodes: Iterable[Node]) -> int:
-    """A rough price for running some nodes, with one trip of each loop and both arms of a branch."""
+    """A rough price for some nodes, with one trip of each loop and both arms of each branch."""
     return sum(
         node.primitive.cost
         if isinstance(node, Apply)

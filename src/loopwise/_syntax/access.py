@@ -43,7 +43,9 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
 
 def special_method(value: Any, name: str) -> MethodType | None:
     """A special method that is written in Python, bound to `value`."""
-    if not isinstance(getattr(type(value), name, None), FunctionType) or is_foreign(value):
+    if isinstance(value, Traced | Table) or is_foreign(type(value)):
+        return None
+    if not isinstance(_find_in_class(type(value), (name, None)), FunctionType):
         return None
     return MethodType(class_attribute(type(value), name), value)
 

@@ -33,6 +33,8 @@ def _range(*bounds: Any) -> Any:
 def _len(value: Any, /) -> Any:
     if isinstance(value, iteration.Range):
         return value.length
+    if isinstance(value, Deferred):
+        raise value.refusal()
     if current().outside.holds(value):
         return current().outside.read(value, _length_of)
     method = access.special_method(value, "__len__")

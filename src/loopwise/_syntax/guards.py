@@ -1,4 +1,4 @@
-"""The steps that a call retakes to find a trace's hidden arguments, and the tests they must pass."""
+"""The steps that a call retakes to find a trace's hidden arguments, and their guards."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -59,7 +59,7 @@ def constant(roots: Any, key: Any) -> Any:
     return key
 
 
-def global_variable(function: FunctionType, name: str) -> Any:
+def global_variable(function: Any, name: str) -> Any:
     for namespace in (function.__globals__, function.__builtins__):
         if name in namespace:
             return namespace[name]
@@ -83,7 +83,8 @@ def fits(number: Any) -> bool:
 
 def type_of_long_list(value: Any) -> Type | None:
     """The array type for a long, rectangular nest of lists that holds only floats or only ints."""
-    shape, level = [], [value]
+    shape: list[int] = []
+    level = [value]
     while (types := set(map(type, level))) and types <= {list, tuple}:
         sizes = set(map(len, level))
         if len(sizes) > 1 or len(shape) > 8:

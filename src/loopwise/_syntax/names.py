@@ -8,7 +8,7 @@ from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import IRRELEVANT, UNBOUND, MaybeBound, usable
 from loopwise._syntax.session import Unreachable, current
 from loopwise._trace.builder import check
-from loopwise._trace.scalars import value_of
+from loopwise._trace.scalars import Traced, value_of
 
 
 def load(frame: Frame, name: str) -> Any:
@@ -23,6 +23,8 @@ def load(frame: Frame, name: str) -> Any:
         raise _unbound(name)
     if value is IRRELEVANT:
         raise Unreachable
+    if isinstance(value, Traced):
+        value_of(value)  # so that one that has escaped is reported where it is read
     return usable(value)
 
 

@@ -115,7 +115,7 @@ def call_without_source(
     """Run a function's own code, with the globals and cells that the interpreter would read."""
     session, code = current(), function.__code__
     read = session.outside.read
-    namespace = {"__builtins__": function.__builtins__, "__name__": function.__module__}
+    namespace: dict[str, Any] = {"__builtins__": builtins.__dict__, "__name__": function.__module__}
     for instruction in (i for each in nested_codes(code) for i in dis.get_instructions(each)):
         action, name = instruction.opname, instruction.argval
         writes_cell = action in ("STORE_DEREF", "DELETE_DEREF") and name in code.co_freevars

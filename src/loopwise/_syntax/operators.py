@@ -39,9 +39,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if type(a) is not type(b) and isinstance(b, type(a)):
         attempts.reverse()
     for receiver, special, other in attempts:
-        if method := access.special_method(receiver, f"__{special}__"):
-            if (result := calls.call(method, [other], {})) is not NotImplemented:
-                return result
+        method = access.special_method(receiver, f"__{special}__")
+        if method and (result := calls.call(method, [other], {})) is not NotImplemented:
+            return result
     if name == "ne" and any(access.special_method(each, "__eq__") for each in (a, b)):
         return negation(binary("eq", a, b))
     if name in ("eq", "ne") and _compare_by_items(a, b):

@@ -82,7 +82,7 @@ class Outside:
         if not self.holds(holder):  # a class or a module that some guarded value led to
             self._admit(holder, Step(0, guards.constant, holder), id(holder), Numbers.WATCHED)
         place = self._places[id(holder)][1]
-        path = place.path, fetch, type(key), key
+        path: Any = place.path, fetch, type(key), key
         if path not in self._results:
             is_tree = is_container(holder) or is_record(holder)
             numbers = place.numbers if is_tree else Numbers.WATCHED

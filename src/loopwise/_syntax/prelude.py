@@ -44,7 +44,7 @@ def extreme(
     is_empty = True
     for item in items:
         rank = item if key is None else key(item)
-        if is_empty or beats(rank, best_rank):  # type: ignore[used-before-def,has-type]  # noqa: F821
+        if is_empty or beats(rank, best_rank):  # type: ignore[has-type]  # noqa: F821
             best, best_rank = item, rank  # noqa: F841
         is_empty = False
     if is_empty:
@@ -135,7 +135,7 @@ def isqrt(n: int, /) -> int:
 def perm(n: int, k: int | None = None, /) -> int:
     n = _count(n)
     k = n if k is None else _count(k)
-    return product(range(n - k + 1, n + 1)) if k <= n else 0  # type: ignore[no-any-return]
+    return product(range(n - k + 1, n + 1)) if k <= n else 0
 
 
 def comb(n: int, k: int, /) -> int:

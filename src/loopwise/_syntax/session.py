@@ -167,7 +167,7 @@ def with_retries(trace: Callable[[Session], T], options: Options, history: Histo
 
 
 def _reported(error: Exception, session: Session) -> Exception:
-    """Make an error name the user's line, and show the user's calls in place of the interpreter's."""
+    """Make an error name the user's line, and show the user's calls, not the interpreter's."""
     if isinstance(error, RecursionError):
         error = TraceError("calls are nested too deeply to compile", "Write a loop instead.")
     location = session.locate()

@@ -72,6 +72,8 @@ def _place(target: ast.expr, frame: Frame) -> tuple[Callable[[], Any], Callable[
         return lambda: names.load(frame, target.id), lambda new: names.store(frame, target.id, new)
     assert isinstance(target, ast.Attribute | ast.Subscript)
     holder = expressions.evaluate(target.value, frame)
+    load: Callable[[Any, Any], Any]
+    store: Callable[[Any, Any, Any], None]
     if isinstance(target, ast.Attribute):
         key, load, store = frame.mangled(target.attr), access.load_attribute, access.store_attribute
     else:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint bench fuzz accuracy
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/kepler.py
+
+test: .venv/installed-test
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `make bench ONLY="throughput kepler"` runs a part.
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+FUZZ_SECONDS ?= 600
+fuzz: .venv/installed-test
+	LOOPWISE_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/pytest -q -s tests/generated
+
+accuracy: .venv/installed-test
+	LOOPWISE_TEST_SAMPLES=20000 $(BIN)/pytest -q -n auto tests/math
+
+# The demo's environment holds the required dependencies and nothing else.
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip install --quiet --editable .
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,59 @@
+"""Runs the code in the README, the manual, the docstrings and the examples."""
+
+import doctest
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import loopwise as lw
+from loopwise import xp
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path):
+    """`python` blocks run as files, and `pycon` blocks as sessions, in one namespace."""
+    namespace = {"__name__": "manual"}
+    runner = doctest.DocTestRunner(optionflags=FLAGS)
+    blocks = re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    for number, (language, code) in enumerate(blocks):
+        if language == "python":
+            path = tmp_path / f"block{number}.py"
+            path.write_text(code, "utf-8")
+            exec(compile(code, str(path), "exec"), namespace)
+        else:
+            session = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
+            session.globs = namespace
+            runner.run(session, clear_globs=False)
+    assert runner.failures == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
+    assert [each for each in targets if not (page.parent / each).exists()] == []
+
+
+@pytest.mark.parametrize("documented", [lw.elementwise, lw.Environment])
+def test_docstring(documented):
+    runner = doctest.DocTestRunner(optionflags=FLAGS)
+    runner.run(doctest.DocTestParser().get_doctest(documented.__doc__, {}, "docstring", None, 0))
+    assert runner.tries and not runner.failures
+
+
+def test_manual_lists_every_function():
+    from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
+
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "functions.md").read_text("utf-8")))
+    names = {name for name in vars(xp) if name[0] != "_"} | {f.__name__ for f in NUMPY_SPELLINGS}
+    assert names - listed == set()
+
+
+def test_kepler_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "kepler.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("largest residual") == 2

@@ -1,0 +1,69 @@
+import math
+
+import numpy as np
+import pytest
+
+import loopwise as lw
+
+
+def graph(function, *args):
+    return lw.elementwise(function).explain(*args or [np.ones(1)]).graph
+
+
+def test_repeated_work_is_shared_and_unused_work_is_dropped():
+    def f(x):
+        unused = math.exp(x)
+        for _ in range(10):
+            unused *= x
+        return math.sin(x) + math.sin(x)
+
+    assert graph(f).count("sin(") == 1
+    assert "exp(" not in graph(f) and "loop(" not in graph(f)
+
+
+def test_cheap_branch_becomes_a_select_and_a_costly_one_stays():
+    assert "branch" not in graph(lambda x: x + 1 if x > 0 else -x)
+    assert "branch" in graph(lambda x: math.lgamma(x) if x > 0 else -x)
+
+
+def test_check_stays_though_its_value_is_unused(backend):
+    def f(n):
+        10 // n
+        return n
+
+    with pytest.raises(ZeroDivisionError):
+        lw.elementwise(f, backend=backend)([1, 0])
+
+
+def test_counter_needs_no_overflow_check():
+    def f(x):
+        trips, positives = 0, 0
+        while x < 10:
+            x, trips = x + 1, trips + 1
+            if x > 0:
+                positives -= 2
+        return trips, positives
+
+    assert "add_overflows" not in graph(f)
+
+
+@pytest.mark.parametrize("start", [2**63 - 3, np.array([0, 2**63 - 3])])
+def test_counter_from_an_unknown_start_is_checked(start, backend):
+    def f(start):
+        k = int(start)
+        for _ in range(5):
+            k += 1
+        return k
+
+    with pytest.raises(OverflowError):
+        lw.elementwise(f, backend=backend)(start)
+
+
+def test_counter_from_a_large_constant_is_checked(backend):
+    def f(n):
+        k = 0 if n < 0 else 2**63 - 3
+        for _ in range(n):
+            k += 1
+        return k
+
+    assert lw.elementwise(f, backend=backend).attempt([-1, 2, 3])[1].tolist() == [True, True, False]
