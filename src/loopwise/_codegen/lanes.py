@@ -173,11 +173,12 @@ class Lanes:
         carried = [
             f.slot(self.get(v, self.width(p))) for v, p in zip(node.inputs[2:], params, strict=True)
         ]
-        # A uniform value moves on without the lanes that have left, so they keep their own copy.
-        finals = [
-            slot if slot.lanes >= lanes else f.slot(f.spread(f.get(slot), lanes))
-            for slot in carried
-        ]
+        # Carried values move on in the lanes that have left too, so that the next trip need not
+        # wait for this one's test. Those lanes keep their last values in copies, which LLVM
+        # drops where nothing reads them.
+        finals = {
+            n: f.slot(f.spread(f.get(slot), lanes)) for n, slot in enumerate(carried) if lanes
+        }
         going = self.get(node.inputs[1], lanes)
         going = self.narrowed(mask, going) if lanes else f.binary("and", going, f.any(mask))
         wishing, running = f.slot(going), f.slot(going)
@@ -198,11 +199,10 @@ class Lanes:
             self.registers[step_param] = f.get(step)
             self.registers.update(zip(params, map(f.get, carried), strict=True))
             go_on, *results = self.region(node.body, active)
-            for slot, final, result in zip(carried, finals, results, strict=True):
-                if lanes:
-                    f.set(final, f.select(active, f.spread(result, lanes), f.get(final)))
-                if not lanes or slot is not final:
-                    f.set(slot, result)
+            for slot, result in zip(carried, results, strict=True):
+                f.set(slot, result)
+            for position, final in finals.items():
+                f.set(final, f.select(active, f.spread(results[position], lanes), f.get(final)))
             f.set(step, f.binary("add", f.get(step), 1))
             alive = self.surviving(active) if fails else active
             going = self.narrowed(alive, go_on) if lanes else f.binary("and", go_on, f.any(alive))
@@ -210,7 +210,7 @@ class Lanes:
             if self.supervisor:
                 self.supervisor.poll(cost(node.body.nodes) + 2)
             f.jump_if(f.invert(goes_on), after)
-        return [f.get(slot) for slot in (wishing, *finals)]
+        return [f.get(slot) for slot in (wishing, *(finals.values() if lanes else carried))]
 
     def check(self, node: Check, mask: Register) -> list[Register]:
         assert self.supervisor
