@@ -140,7 +140,9 @@ def _compare_call(function, args, table, outcomes, example):
         if not hasattr(error, "index"):  # not an element's failure, but the compiler's
             raise
         if failures[:1] != [(type(error), error.index)]:
-            raise MismatchError("error", f"expected {failures[:1]}, got {error!r}") from error
+            raise MismatchError(
+                "error", f"expected {failures[:1]}, got {error!r} at {error.index}"
+            ) from error
     else:
         if failures:
             raise MismatchError("error", f"expected {failures[0]}, got none")

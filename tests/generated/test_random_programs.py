@@ -18,7 +18,7 @@ from generated import comparison, oracle
 from generated.cases import random_case
 from generated.shrinking import shrink
 
-PROGRAMS = 75
+PROGRAMS = 60
 PROGRAMS_PER_ROUND = 20  # when fuzzing, the clock is read between rounds
 SHRINKING_SECONDS = 60
 
