@@ -87,9 +87,9 @@ def test_register_adds_and_overrides_for_that_environment_alone(backend):
         step(1.0)
 
 
-def test_override_can_fall_back_on_another_spelling():
+def test_override_can_call_the_original():
     with lw.Environment() as env:
-        env.register(math.sqrt, lambda x: np.sqrt(x) if x >= 0 else 0.0)
+        env.register(math.sqrt, lambda x: math.sqrt(x) if x >= 0 else 0.0)
         assert lw.elementwise(lambda x: math.sqrt(x))([4.0, -4.0]).tolist() == [2, 0]
 
 

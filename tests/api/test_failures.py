@@ -1,3 +1,4 @@
+import itertools
 import math
 import pickle
 
@@ -201,7 +202,7 @@ def test_on_error_nan_and_attempt(any_backend):
     np.testing.assert_equal(f.attempt(-4.0), ((np.nan, 0), False))
 
 
-def test_inner_functions_own_on_error_wins(backend):
+def test_inner_functions_own_on_error_wins(any_backend):
     lenient = lw.elementwise(root, on_error="nan")
     strict = lw.elementwise(root, on_error="raise")
     plain = lw.elementwise(root)
@@ -210,7 +211,7 @@ def test_inner_functions_own_on_error_wins(backend):
         assert x != 7
         return inner(x)[1] + 1
 
-    outer = lw.elementwise(outer, backend=backend)
+    outer = lw.elementwise(outer, backend=any_backend)
     assert outer([-1.0, 4.0], lenient).tolist() == [1, 5]
     assert outer.attempt([-1.0, 4.0], plain)[0].tolist() == [0, 5]
     with pytest.raises(ValueError, match="no root") as caught:
@@ -237,3 +238,30 @@ def test_inner_functions_own_max_steps_wins(backend):
     assert f(4.0, patient) == pytest.approx(2)
     with pytest.raises(lw.StepLimitError, match="after 2 steps"):
         f(4.0, lw.elementwise(heron))
+
+
+def test_later_arm_does_not_replace_a_lower_failure(backend):
+    @lw.elementwise(backend=backend)
+    def f(x):
+        if x > 2:
+            assert math.sin(x) > 2
+        elif math.cos(x) < 2:
+            raise ValueError
+        return x
+
+    with pytest.raises(AssertionError) as caught:
+        f([3.0, 0.0])
+    assert caught.value.index == (0,)
+
+
+def test_sentinel_that_does_not_fit_fails_only_where_it_is_used(backend):
+    f = lw.elementwise(lambda n: (n if n > 5 else -1) + 0, backend=backend)
+    assert f(np.uint8([7])) == 7
+    with pytest.raises(OverflowError, match="out of bounds for uint8") as caught:
+        f(np.uint8([7, 1]))
+    assert caught.value.index == (1,)
+
+
+def test_count_has_the_step_limit(backend):
+    f = lw.elementwise(lambda x: next(k for k in itertools.count() if k > x), backend=backend)
+    assert f.with_options(max_steps=10).attempt([3, 30])[1].tolist() == [True, False]

@@ -161,6 +161,11 @@ def records(x):
     return clamped.value, clamped.history[0], Clamped(x, 0.5).value, state.n
 
 
+def comparisons_and_generators(x):
+    total = functools.reduce(operator.add, (x * k for k in range(3)))
+    return Vector(x, 1.0) == Vector(1.0, 1.0), total, dict((k, x) for k in "ab")["b"]
+
+
 def methods(x):
     counter, last = LoudCounter.make(), 0
     while last < 10 * x:
@@ -197,6 +202,7 @@ def introspection(x):
     [
         *(helpers, closures, closure_sees_writes_before_a_return, named_tuples, records, methods),
         *(operator_overloads, through_the_standard_library, recursion, introspection),
+        comparisons_and_generators,
     ],
 )
 def test_means_what_python_means(function, backend):

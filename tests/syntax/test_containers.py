@@ -155,20 +155,102 @@ def test_long_list_can_still_be_used_as_a_list():
     assert lw.elementwise(lambda x: x + LONG.index(2.0) + len(LONG + [1.0]))(0.0) == 5005
 
 
-def test_write_through_an_uncertain_alias_is_refused():
-    def chosen(x):
-        a, b = [0.0], [1.0]
-        c = a if x > 1 else b
-        c[0] = 5.0
-        return a[0]
-
-    def carried(x):
+def test_write_through_an_alias_that_cannot_be_followed_is_refused():
+    def f(x):
         a, b = [0.0], [1.0]
         while x < 5:
             a[0] += 1
-            a, b = b, a
-            x += 1
-        return a[0]
+            x += b[0]
+            a = b = [a[0] + b[0]]
+        return x
 
-    assert_refused(chosen, at="return a[0]", saying="whether this is the same list")
-    assert_refused(carried, at="a[0] += 1", saying="whether this is the same list")
+    assert_refused(f, at="b[0]", saying="whether another is the same one")
+
+
+def chosen_list(x):
+    a, b = [0.0], [1.0]
+    c = a if x > 1 else b
+    c[0] = 5.0
+    b[0] += x
+    return a[0], b[0], c[0], c is a
+
+
+def swapped_buffers(x):
+    old, new = first, _ = [0.0, 1.0], [1.0, 2.0]
+    while x < 5:
+        new[0], new[1] = old[1], old[0] + old[1] + x
+        old, new, x = new, old, x + 1
+    return old[0], new[1], first[1]
+
+
+def pivoting(x):
+    m = [[x, 1.0, 2.0], [1.0, -x, 0.5], [3.0, 0.25, x * x]]
+    for k in range(3):
+        p = max(range(k, 3), key=lambda i: abs(m[i][k]))
+        m[k], m[p] = m[p], m[k]
+        for i in range(k + 1, 3):
+            factor = m[i][k] / m[k][k]
+            for j in range(3):
+                m[i][j] -= factor * m[k][j]
+    return m[0][0] * m[1][1] * m[2][2]
+
+
+def histogram(x):
+    counts, names = [[0, 0], [0, 0], [0, 0]], {0: 0.0, 1: 0.0}
+    for k in range(int(x) + 4):
+        counts[k % 3][k % 2] += 1
+        names[k % 2] += x
+    return counts[0][0], counts[2][1], names[1]
+
+
+def written_then_rebuilt(x):
+    y = [x, 0.0]
+    while y[0] < 5:
+        y[1] += 1
+        y = [y[0] + y[1], y[1]]
+    return y[1]
+
+
+def grows_after_an_early_return(x):
+    rows, named = [], {}
+    if x < 0:
+        return 0.0
+    for k in range(4):
+        rows.append([x * k] * (k + 1))
+        named[f"row{k}"] = x
+        if x * k > 5:
+            return rows[-1][-1]
+    return sum(rows[3]) + named["row2"]
+
+
+def ordered(x):
+    items = [x, 2.0, -x]
+    items.sort()
+    return items[0], min((x, 1), (1.0, 2))[1], sum(WEIGHTS[: int(x)]), len(WEIGHTS[int(x) :])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(chosen_list, swapped_buffers, pivoting, histogram, written_then_rebuilt),
+        *(grows_after_an_early_return, ordered),
+    ],
+)
+def test_aliases_and_growth_mean_what_python_means(function, backend):
+    assert_matches_python(function, XS, backend=backend)
+
+
+def test_list_that_outlives_an_early_return_cannot_grow():
+    def fill(x, box):
+        items = []
+        box[0] = items
+        if x < 0:
+            return
+        items.append(x)
+
+    def f(x):
+        box = [None]
+        fill(x, box)
+        return len(box[0])
+
+    assert_refused(f, at="items.append", saying="adds to or removes")

@@ -189,6 +189,34 @@ def unmergeable_but_unread(x):
     return x
 
 
+def counts_without_end(x):
+    for k in itertools.count(1, 2):
+        if k * k > x:
+            return k, next(j for j in itertools.count() if j > x)
+
+
+def exact_series(x):
+    return sum(x * (math.factorial(k + 1) // math.factorial(k)) * 2**-k for k in range(70))
+
+
+def unread_integer_that_does_not_fit(x):
+    small = np.uint8(abs(x))
+    return x in (small, -1), any(x == t for t in (small, 300))
+
+
+def eager_list_comprehension(x):
+    last = [0.0]
+    return sum([(last.__setitem__(0, v), v)[1] for v in (x, 2 * x)], start=last[0])
+
+
+def concrete_division_in_try(x):
+    try:
+        scale = 1 / 0
+    except ZeroDivisionError:
+        scale = 2
+    return scale * x
+
+
 def builtins_on_traced(x):
     low, high = sorted([x, 2.0])
     return min(x, 1, 3.5), max([x, -x]), min(x, 3.0, key=lambda v: -v), low, high, divmod(x, 2)[1]
@@ -201,7 +229,8 @@ def builtins_on_traced(x):
         *(endless_with_break_and_return, short_circuit_values, chained_comparison, walrus, swaps),
         *(augmented, matching, generator_reductions, comprehensions, deleted_and_rebound),
         *(loop_variable_outlives_the_loop, concrete_try, guard_clause_keeps_the_dtype),
-        *(unmergeable_but_unread, builtins_on_traced),
+        *(unmergeable_but_unread, builtins_on_traced, counts_without_end, exact_series),
+        *(unread_integer_that_does_not_fit, eager_list_comprehension, concrete_division_in_try),
     ],
 )
 def test_means_what_python_means(function, any_backend):

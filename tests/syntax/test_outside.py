@@ -1,5 +1,8 @@
 import collections
+import enum
 import functools
+import gc
+import math
 import sys
 import types
 import weakref
@@ -213,8 +216,6 @@ def test_no_array_is_kept_alive():
     f(argument, extra=extra)
     references = [weakref.ref(each) for each in (holder.table, argument, extra)]
     del holder.table, argument, extra
-    import gc
-
     gc.collect()
     assert [each() for each in references] == [None] * 3
 
@@ -222,3 +223,67 @@ def test_no_array_is_kept_alive():
 def test_missing_global_is_named_with_its_line():
     with pytest.raises(NameError, match=r"(?s)'nowhere'.*test_outside.py:\d+"):
         lw.elementwise(lambda x: x + nowhere)(1.0)  # noqa: F821
+
+
+class Knob:
+    def __init__(self, k):
+        self.k = k
+
+    def __index__(self):
+        return self.k
+
+
+class Level(enum.Enum):
+    LOW = 1
+
+    @property
+    def gain(self):
+        return KNOB.k
+
+
+class Scaled(float):
+    def __mul__(self, other):
+        return KNOB.k * other
+
+
+KNOB = Knob(1)
+BY_KNOB, KNOBS, FROZEN = {KNOB: 2.0}, {KNOB}, frozenset({KNOB})
+SETTINGS = collections.defaultdict(int, k=1)
+GET, VIEW, PROXY = SETTINGS.get, SETTINGS.values(), types.MappingProxyType(SETTINGS)
+RECORDS = np.ones(2, [("k", int)])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: sum(knob.k * weight for knob, weight in BY_KNOB.items()),
+        lambda x: sum(knob.k for knob in KNOBS) + sum(knob.k for knob in FROZEN),
+        lambda x: GET("k") + GET("missing", 5) + PROXY.get("k"),
+        lambda x: math.fsum(VIEW),
+        lambda x: RECORDS[0]["k"] + sum(record["k"] for record in RECORDS),
+        lambda x: Level(1).gain,
+        lambda x: Scaled(0) * x,
+        lambda x: len(range(KNOB)) + [10, 20, 30, 40][KNOB],
+        lambda x: x * 10**-KNOB.k + math.factorial(10 * KNOB.k) / 1e30,
+    ],
+)
+def test_unusual_routes_are_never_stale(function):
+    f = lw.elementwise(function)
+    for k in (1, 2, 3, 1):
+        KNOB.k = SETTINGS["k"] = RECORDS["k"] = k
+        assert f(np.float64(1)) == function(np.float64(1))
+
+
+def test_reassigned_default():
+    f = lw.elementwise(lambda x, shift=1: x + shift)
+    assert f(0) == 1
+    f.py_func.__defaults__ = (5,)
+    assert f(0) == 5
+
+
+def test_static_array_is_a_constant_that_is_never_stale():
+    f = lw.elementwise(lambda x, weights: x * weights.sum(), static="weights")
+    weights = np.ones(3)
+    assert f(1.0, weights) == 3
+    weights[0] = 5
+    assert f(1.0, weights) == 7

@@ -17,6 +17,8 @@ STATE = types.SimpleNamespace(count=0)
 GENERATOR = np.random.default_rng(0)
 ITERATOR = iter(range(100))
 TOTAL = 0
+MASKED = np.ma.array([1.0, 2.0, 3.0], mask=[0, 1, 0])
+APPEND = LOG.append
 
 
 def appends_in_a_loop(x):
@@ -101,6 +103,37 @@ def advances_an_iterator_in_a_loop(x):
     steps = iter([1.0, 2.0, 3.0])
     while x < 3:
         x += next(steps)
+    return x
+
+
+def shares_an_iterator(x):
+    numbers = (k for k in range(5))
+    for k in numbers:
+        x += k * next(numbers, 0)
+    return x
+
+
+def resumes_an_iterator(x):
+    numbers = iter([1.0, 2.0, 3.0])
+    for _, number in enumerate(numbers):
+        if number > x:
+            break
+    return sum(numbers)
+
+
+def reorders_a_dict(x):
+    named = {"a": 1.0, "b": 2.0}
+    if x > 1:
+        named["a"] = named.pop("a")
+    return next(iter(named.values()))
+
+
+def indexes_a_masked_array(x):
+    return MASKED[int(x)]
+
+
+def appends_through_a_method(x):
+    APPEND(x)
     return x
 
 
@@ -210,6 +243,11 @@ def fills_an_array(x):
         (reads_the_clock, "time.time", "once, while compiling"),
         (advances_a_global_iterator, "next(", "once, while compiling"),
         (advances_an_iterator_in_a_loop, "next(steps)", "used up"),
+        (shares_an_iterator, "next(numbers", "used up"),
+        (resumes_an_iterator, "sum(numbers)", "used up"),
+        (reorders_a_dict, "named.pop", "adds to or removes from a dict"),
+        (indexes_a_masked_array, "MASKED", "MaskedArray cannot be indexed"),
+        (appends_through_a_method, "APPEND", "changes a list from outside"),
         (recurses, "recurses(x / 2)", "calls itself"),
         (tries, "try:", "`try` surrounds"),
         (changes_length, "state", "'state' is a tuple on some paths and one of another size"),

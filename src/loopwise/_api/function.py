@@ -167,9 +167,7 @@ class Function(StandIn):
     ) -> Any:
         """A call from a function on the `python` backend, which is then this one's backend too."""
         settings = dict(self._settings)
-        has_own_rules = (
-            settings.get("on_error") == "nan" or settings.get("compute_dtype") is not None
-        )
+        has_own_rules = "on_error" in settings or settings.get("compute_dtype") is not None
         is_batched = any(isinstance(each, list | np.ndarray) for each in args)
         if not (reports_success or has_own_rules or is_batched):
             return self.py_func(*args, **kwargs)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from inspect import Parameter
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -42,12 +43,21 @@ class Parameters:
             raise ValueError(f"{both[0]!r} cannot be both shared and static")
         self.roles = [self._role(position, each) for position, each in enumerate(listed)]
         defaults = [each for each in listed if each.default is not Parameter.empty]
-        self.bind = binder(
+        self._function = function
+        self._bind = binder(
             name,
             tuple(zip(self.names, self.kinds, strict=True)),
             tuple(each.default for each in defaults if each.kind is not Parameter.KEYWORD_ONLY),
             {each.name: each.default for each in defaults if each.kind is Parameter.KEYWORD_ONLY},
         )
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Each parameter's value. Defaults can be reassigned, so they are read on every call."""
+        function = self._function
+        if type(function) is FunctionType and "__wrapped__" not in vars(function):
+            self._bind.__defaults__ = function.__defaults__
+            self._bind.__kwdefaults__ = function.__kwdefaults__
+        return self._bind(*args, **kwargs)
 
     def _checked(self, option: str, given: Any, function: str) -> tuple[str, ...]:
         is_one = isinstance(given, str) or not isinstance(given, Iterable)
@@ -125,7 +135,7 @@ class Arguments:
         self._structures: list[Structure] = []
         self._leaves: list[Numbers | None] = []  # for a root, what its numbers are; else `None`
         self._key: list[Hashable] = []
-        values = parameters.bind(*args, **kwargs)
+        values = parameters.bind(args, kwargs)
         roles = parameters.roles_given(has_receiver)
         for name, role, value in zip(parameters.names, roles, values, strict=True):
             if role is not Role.BATCHED:

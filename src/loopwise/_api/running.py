@@ -88,9 +88,13 @@ def run_in_python(
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            if options.on_error == "nan":
+            # One that has an index comes from an inner function whose own setting is to raise.
+            if hasattr(error, "index"):
+                vars(error)["index"] = index
+            elif options.on_error == "nan":
                 return python.FAILED
-            for_element(error, None, index, arguments.numbers(scalars), options)
+            else:
+                for_element(error, None, index, arguments.numbers(scalars), options)
             raise
 
     leaves, structure, ok = python.run(element, shape, arguments.arrays)

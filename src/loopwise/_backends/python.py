@@ -9,7 +9,7 @@ import numpy as np
 
 from loopwise._backends.interface import Array
 from loopwise._errors import LoopwiseError
-from loopwise._trace.scalars import common_kind, is_scalar
+from loopwise._trace.scalars import is_scalar, kind_of
 from loopwise._trees import Structure, flatten
 
 # While set, a compiled function that this one calls is also just Python.
@@ -54,7 +54,8 @@ def _stack(column: Sequence[Any], succeeded: Array, shape: tuple[int, ...]) -> A
         return column[0]
     if strange := [each for each in column if not is_scalar(each)]:
         raise LoopwiseError(f"results must be real numbers; one element returned {strange[0]!r}")
-    dtype = common_kind({type(each): each for each in column}.values()).dtype
+    examples = (each if isinstance(each, np.generic) else kind_of(each).type() for each in column)
+    dtype = np.result_type(*{type(each): each for each in examples}.values())
     stacked = np.full(succeeded.shape, np.nan if dtype.kind == "f" else 0, dtype)
     with np.errstate(all="ignore"):
         stacked[succeeded] = np.array([dtype.type(each) for each in column], dtype)

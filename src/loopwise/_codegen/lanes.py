@@ -140,6 +140,8 @@ class Lanes:
         f, condition = self.f, self.get(node.inputs[0])
         slots = [self.new_slot(output) for output in node.outputs]
         for arm, takes in zip(node.regions, (condition, f.invert(condition)), strict=True):
+            if arm is node.if_false and can_fail(node):  # a failure also cancels the lanes above it
+                mask = self.surviving(mask)
             arm_mask = self.narrowed(mask, takes) if condition.lanes else mask
             is_rare = any(isinstance(inner, Call) and inner.rare for inner in arm.nodes)
             guard: AbstractContextManager[None]

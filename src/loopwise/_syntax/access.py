@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from enum import Enum
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -10,20 +11,29 @@ import numpy as np
 
 from loopwise._errors import TraceError
 from loopwise._ir.types import STORED
-from loopwise._syntax import calls, control, guards, iteration, opaque
+from loopwise._syntax import calls, control, guards, iteration, opaque, writes
 from loopwise._syntax.deferred import Deferred, is_traced, raise_exception
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import (
     UNBOUND,
+    Unusable,
     contents,
     is_container,
     is_plain_instance,
     usable,
 )
-from loopwise._syntax.session import LoopSite, Unreachable, current
-from loopwise._syntax.source import is_foreign
+from loopwise._syntax.session import LONGEST_UNROLLED, Unreachable, current
+from loopwise._syntax.source import has_user_methods, is_foreign
 from loopwise._trace.comparisons import equal, where
-from loopwise._trace.scalars import Scalar, Traced, blame, common_kind, is_scalar, kind_of
+from loopwise._trace.scalars import (
+    Scalar,
+    Traced,
+    blame,
+    common_kind,
+    describe_type,
+    is_scalar,
+    kind_of,
+)
 from loopwise._trace.table import Table, position_in
 from loopwise._trees import is_tuple
 
@@ -43,7 +53,7 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
 
 def special_method(value: Any, name: str) -> MethodType | None:
     """A special method that is written in Python, bound to `value`."""
-    if isinstance(value, Traced | Table) or is_foreign(type(value)):
+    if isinstance(value, Traced | Table | Unusable) or is_foreign(type(value)):
         return None
     if not isinstance(_find_in_class(type(value), (name, None)), FunctionType):
         return None
@@ -52,9 +62,8 @@ def special_method(value: Any, name: str) -> MethodType | None:
 
 def load_attribute(holder: Any, name: str) -> Any:
     outside = current().outside
-    if isinstance(holder, type | ModuleType) or (
-        outside.holds(holder) and not is_container(holder)
-    ):
+    is_read_in_place = not is_container(holder) or name == "get"  # which needs just one item
+    if isinstance(holder, type | ModuleType | Enum) or (outside.holds(holder) and is_read_in_place):
         return outside.read(holder, getattr, name)
     holder = outside.settle(holder)
     if isinstance(holder, super):
@@ -71,12 +80,15 @@ def load_attribute(holder: Any, name: str) -> Any:
         )
     if isinstance(holder, Deferred):
         raise holder.refusal()
+    outside.reads.is_volatile |= has_user_methods(holder)  # as a subclass of `list` may
     return current().heap.adopt(getattr(holder, name))
 
 
 def _load_from_instance(instance: Any, name: str) -> Any:
     if name == "__dict__":
         raise TraceError("compiled code cannot use __dict__", "Use getattr and setattr.")
+    if special_method(instance, "__getattribute__"):
+        return opaque.call(getattr, [instance, name], {})
     found = class_attribute(type(instance), name)
     if not isinstance(found, property) and name in getattr(instance, "__dict__", ()):
         return vars(instance)[name]
@@ -87,9 +99,12 @@ def _load_from_instance(instance: Any, name: str) -> Any:
 
 def _bind(found: Any, instance: Any, natively: Callable[[], Any]) -> Any:
     """Apply the descriptor protocol to what a class holds."""
-    if isinstance(found, property | functools.cached_property):
-        getter = load_attribute(found, "fget" if isinstance(found, property) else "func")
-        return calls.call(getter, [instance], {})
+    if isinstance(found, property):
+        return calls.call(load_attribute(found, "fget"), [instance], {})
+    if isinstance(found, functools.cached_property):
+        value = calls.call(load_attribute(found, "func"), [instance], {})
+        set_field(instance, str(found.attrname), value)
+        return value
     if isinstance(found, staticmethod):
         return load_attribute(found, "__func__")
     if isinstance(found, classmethod):
@@ -120,7 +135,7 @@ def store_attribute(holder: Any, name: str, value: Any) -> None:
 
 def set_field(holder: Any, name: str, value: Any) -> None:
     """`object.__setattr__`."""
-    current().heap.write(holder, contents(holder) | {name: value})
+    writes.write(holder, contents(holder) | {name: value})
 
 
 def load_item(holder: Any, key: Any) -> Any:
@@ -129,11 +144,16 @@ def load_item(holder: Any, key: Any) -> Any:
     if outside.holds(holder) and is_container(holder) and is_fixed_key:
         return outside.read(holder, operator.getitem, key)
     holder = outside.settle(holder)
-    if isinstance(holder, Table | iteration.Range):
+    outside.expose(key)
+    if isinstance(holder, Traced) and type(key) is tuple and not key:
+        return holder
+    if isinstance(holder, Table) and isinstance(key, slice) and is_traced(key.start, key.stop):
+        return iteration.part_of(holder, key)
+    if isinstance(holder, Table | iteration.Indexed):
         return holder[key]
     if method := special_method(holder, "__getitem__"):
         return calls.call(method, [key], {})
-    if isinstance(holder, np.ndarray) and holder.dtype in STORED and is_traced(key):
+    if type(holder) is np.ndarray and holder.dtype in STORED and is_traced(key):
         return Table.of(holder)[key]
     if isinstance(key, Traced):
         if isinstance(holder, range):
@@ -143,11 +163,15 @@ def load_item(holder: Any, key: Any) -> Any:
         if isinstance(holder, dict) and is_container(holder):
             return usable(_pick(list(holder.values()), _position_of_key(holder, key)))
     if outside.holds(holder):
+        if is_traced(key):
+            raise TraceError(
+                f"{describe_type(holder)} cannot be indexed by a traced value",
+                "Use a plain NumPy array of numbers, a list or a dict.",
+                _blame=blame(key),
+            )
         if isinstance(key, slice):
             return outside.read(holder, _slice_of, (key.start, key.stop, key.step))
-        _pin_key(key)
         return outside.read(holder, operator.getitem, key)
-    _pin_key(key)
     if is_container(holder) or isinstance(holder, np.ndarray):
         return current().heap.adopt(usable(holder[key]))
     return opaque.call(operator.getitem, [holder, key], {})
@@ -155,11 +179,6 @@ def load_item(holder: Any, key: Any) -> Any:
 
 def _slice_of(holder: Any, key: tuple[Any, ...]) -> Any:
     return holder[slice(*key)]
-
-
-def _pin_key(key: Any) -> None:
-    for part in key if isinstance(key, tuple) else [key]:
-        current().outside.pin(part)
 
 
 def _as_index(key: Traced) -> Traced:
@@ -183,7 +202,8 @@ def _pick(items: Sequence[Any], position: Scalar) -> Any:
         raise Unreachable
     are_constants = all(is_scalar(item) and not isinstance(item, Traced) for item in items)
     if not are_constants or len(set(map(kind_of, items))) > 1:
-        _prefer_unrolling(position)
+        # That is faster than choosing among the items, and keeps each one's own dtype.
+        current().prefer_concrete(position, _SHORT_LOOP)
     if are_constants and all(map(guards.fits, items)):
         kind = common_kind(items)
         return Table.of(np.array(items, kind.dtype), weak=kind.weak)[position]
@@ -201,28 +221,17 @@ def _search(items: Sequence[Any], position: Scalar, low: int, high: int) -> Any:
     )
 
 
-def _prefer_unrolling(position: Scalar) -> None:
-    """Unrolling a short loop is faster than choosing among items, and keeps their own dtypes."""
-    choices = current().choices_behind(blame(position))
-    trips = [each.trips if isinstance(each, LoopSite) else None for each in choices]
-    if trips and all(count is not None and count <= _SHORT_LOOP for count in trips):
-        raise TraceError("this index is needed while compiling", _blame=blame(position))
-
-
 def store_item(holder: Any, key: Any, value: Any) -> None:
-    heap = current().heap
-    if isinstance(holder, Table) or heap.is_read_only(holder):
+    session = current()
+    if isinstance(holder, Table) and holder.kind.weak:
+        raise holder.refusal("assignment")  # it may be a slice of a long list, and so a copy
+    if isinstance(holder, Table) or session.heap.is_read_only(holder):
         raise side_effect("this writes to an array or a container from outside the function")
+    session.outside.expose(key)
     if method := special_method(holder, "__setitem__"):
         calls.call(method, [key, value], {})
-    elif isinstance(key, Traced) and type(holder) is list:
-        position = position_in(len(holder), _as_index(key))
-        _prefer_unrolling(position)
-        items = {
-            number: control.branch(position == number, lambda: value, functools.partial(_same, old))
-            for number, old in enumerate(holder)
-        }
-        heap.write(holder, items)
+    elif isinstance(key, Traced) and type(holder) in (list, dict):
+        _store_at_traced_key(holder, key, value)
     elif isinstance(holder, np.ndarray) and is_traced(key, value):
         raise TraceError(
             "an array in an elementwise function cannot hold traced values",
@@ -230,11 +239,17 @@ def store_item(holder: Any, key: Any, value: Any) -> None:
             _blame=blame(key, value),
         )
     elif type(holder) in (list, dict) and not isinstance(key, slice):
-        _pin_key(key)
         opaque.call(holder.__setitem__, [key, value], {}, only_moves=True)
     else:
         opaque.call(operator.setitem, [holder, key, value], {}, only_moves=True)
 
 
-def _same(value: Any) -> Any:
-    return value
+def _store_at_traced_key(holder: Any, key: Traced, value: Any) -> None:
+    """A dict cannot gain a key this way, so one that is missing is an error here too."""
+    current().prefer_concrete(key, _SHORT_LOOP if type(holder) is list else LONGEST_UNROLLED)
+    if type(holder) is list:
+        position = position_in(len(holder), _as_index(key))
+    else:
+        position = _position_of_key(holder, key)
+    entries = enumerate(contents(holder).items())
+    writes.write(holder, {k: control.choose(position == n, value, old) for n, (k, old) in entries})

@@ -1,6 +1,8 @@
 """The builtins whose meaning on traced values needs the interpreter."""
 
+import contextlib
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from types import FunctionType
@@ -8,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from loopwise._errors import TraceError
 from loopwise._syntax import access, calls, iteration, opaque, operators, prelude
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.objects import UNBOUND
@@ -15,8 +18,8 @@ from loopwise._syntax.session import current
 from loopwise._trace.builder import check
 from loopwise._trace.comparisons import where
 from loopwise._trace.conversions import to_index
-from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY
-from loopwise._trace.scalars import Traced, value_of
+from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY, native_operator
+from loopwise._trace.scalars import Traced, kind_of, value_of
 from loopwise._trace.table import Table
 
 Builtin = Callable[..., Any]
@@ -27,14 +30,21 @@ def _interpreted(function: Builtin) -> Builtin:
 
 
 def _range(*bounds: Any) -> Any:
+    current().outside.expose(bounds)
     return iteration.Range(*bounds) if is_traced(bounds) else range(*bounds)
 
 
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    if kind_of(start).is_float or kind_of(step).is_float:  # it would add up its own rounding
+        return opaque.call(itertools.count, [start, step], {})
+    return iteration.IndexedIterator(
+        iteration.Indexed(iteration.ENDLESS, lambda k: start + k * step)
+    )
+
+
 def _len(value: Any, /) -> Any:
-    if isinstance(value, iteration.Range):
+    if isinstance(value, iteration.Indexed):
         return value.length
-    if isinstance(value, Deferred):
-        raise value.refusal()
     if current().outside.holds(value):
         return current().outside.read(value, _length_of)
     method = access.special_method(value, "__len__")
@@ -109,8 +119,9 @@ def _extreme(beats: Builtin) -> Builtin:
 
 def _sorted(iterable: Any, /, **kwargs: Any) -> Any:
     items = current().heap.new(list(iteration.items(iterable)))
-    if not is_traced(items) and kwargs.get("key") is None:
-        return opaque.call(sorted, [items], kwargs)
+    if not is_traced(items):
+        with contextlib.suppress(TraceError):  # unless the keys are traced
+            return opaque.call(sorted, [items], kwargs)
     return calls.call(prelude.in_order, [items], kwargs)
 
 
@@ -172,12 +183,12 @@ def _iter(iterable: Any, /) -> Any:
 
 
 def _operator(name: str, apply: Callable[..., Any]) -> tuple[Builtin, Builtin]:
-    function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
-    return function, lambda *operands: apply(name, *operands)
+    return native_operator(name), lambda *operands: apply(name, *operands)
 
 
 BUILTINS: dict[Any, Builtin] = {
     range: _range,
+    itertools.count: _count,
     len: _len,
     enumerate: _enumerate,
     reversed: _reversed,

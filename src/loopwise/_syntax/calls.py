@@ -3,9 +3,12 @@
 import ast
 import functools
 import inspect
+import operator
 from collections.abc import Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
+
+import numpy as np
 
 from loopwise._environment import describe, look_up, standard_implementation
 from loopwise._errors import TraceError
@@ -33,7 +36,9 @@ from loopwise._syntax.objects import (
 )
 from loopwise._syntax.session import Unreachable, current
 from loopwise._syntax.source import FunctionNode, Owner, Source, is_foreign, owner_of
+from loopwise._trace.protocol import COMPARISONS
 from loopwise._trace.scalars import blame
+from loopwise._trees import is_record
 
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any]
@@ -66,12 +71,17 @@ class Closure(StandIn):
 
 def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     session = current()
-    if session.has_registrations:
-        session.outside.pin(function)
-        if implementation := session.environment._registered(function):
-            session.environment._log("dispatch %s", describe(function))
-            return _call_unregistered(implementation, args, kwargs)
-    return _call_unregistered(function, args, kwargs)
+    if not session.has_registrations or any(function is each for each in session.overridden):
+        return _call_unregistered(function, args, kwargs)
+    session.outside.pin(function)
+    if not (implementation := session.environment._registered(function)):
+        return _call_unregistered(function, args, kwargs)
+    session.environment._log("dispatch %s", describe(function))
+    session.overridden.append(function)  # so that the implementation can call the original
+    try:
+        return _call_unregistered(implementation, args, kwargs)
+    finally:
+        session.overridden.pop()
 
 
 def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -92,9 +102,10 @@ def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
         inner, first, keywords = (_part(function, name) for name in ("func", "args", "keywords"))
         return call(inner, [*first, *args], {**keywords, **kwargs})
     if isinstance(function, _Memoised):
-        if kwargs or not all(isinstance(each, int | float | str | None) for each in args):
+        named = [*enumerate(args), *kwargs.items()]
+        if not all(isinstance(value, int | float | str | None) for _, value in named):
             return call(_part(function, "__wrapped__"), args, kwargs)
-        typed = tuple((type(each), each) for each in args)
+        typed = tuple((name, type(value), value) for name, value in named)
         return session.outside.settle(session.outside.read(function, _memoised_result, typed))
     if isinstance(function, type):
         return classes.construct(function, args, kwargs)
@@ -110,18 +121,33 @@ def _part(holder: Any, name: str) -> Any:
     return outside.settle(outside.read(holder, getattr, name))
 
 
-def _memoised_result(function: Any, typed_args: tuple[tuple[type, Any], ...]) -> Any:
-    return function(*(value for _, value in typed_args))
+def _memoised_result(function: Any, typed: tuple[tuple[int | str, type, Any], ...]) -> Any:
+    args = [value for name, _, value in typed if isinstance(name, int)]
+    return function(*args, **{name: value for name, _, value in typed if isinstance(name, str)})
 
 
 def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
     session = current()
-    session.outside.pin(function)
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if session.outside.holds(function) and not is_inert(receiver):  # a method of an outside object
+        receiver = session.outside.read(function, getattr, "__self__")
+        if isinstance(receiver, Mapping) and name == "get" and isinstance(args[0], str | int):
+            if session.outside.read(receiver, operator.contains, args[0]):
+                return session.outside.settle(access.load_item(receiver, args[0]))
+            return args[1] if args[1:] else None
+        if isinstance(receiver, Mapping) and name in ("get", "keys", "values", "items"):
+            receiver = session.outside.read(receiver, _as_dict)
+        function = getattr(receiver := session.outside.settle(receiver), name)
+    else:
+        session.outside.pin(function)
     if isinstance(receiver, str) and name in ("format", "join") and is_traced(args, kwargs):
         return Deferred(function, *args, **kwargs)
     if isinstance(receiver, dict) and name == "get" and is_traced(args[:1]):
         return call(prelude.get, [receiver, *args], kwargs)
+    if type(receiver) is list and name == "sort":
+        return access.store_item(receiver, slice(None), call(sorted, [receiver, *args], kwargs))
+    if isinstance(function, np.ufunc) and all("O" in each for each in function.types):
+        session.outside.reads.is_volatile = True  # it wraps a Python function
     # A wrapper, or a callable object, may read things that no guard covers.
     wrapped = getattr(function, "__wrapped__", None)
     wraps_user_code = isinstance(wrapped, FunctionType) and owner_of(wrapped) is Owner.USER
@@ -131,12 +157,18 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
     return opaque.call(function, args, kwargs, only_moves=only_moves)
 
 
+def _as_dict(mapping: Any, key: None) -> dict[Any, Any]:
+    return dict(mapping)
+
+
 def _call_python(function: FunctionType, args: Args, kwargs: Kwargs) -> Any:
     if owner_of(function) is Owner.COMPILER:
         return current().heap.adopt(function(*args, **kwargs))
     if function.__code__.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
         raise _generator_error(function.__name__)
     if (found := source.find(function)) is None:
+        if args and is_record(args[0]) and function.__name__.strip("_") in COMPARISONS:
+            return classes.compare_records(function.__name__.strip("_"), *args)
         return opaque.call_without_source(function, args, kwargs)
     return _run(*found, function, None, defaults_of(function), args, kwargs)
 

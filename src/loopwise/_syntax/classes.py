@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from loopwise._syntax import access, calls, opaque, source
+from loopwise._syntax import access, calls, opaque, operators, source
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.objects import is_plain_class
 from loopwise._syntax.session import current
@@ -18,6 +18,7 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if issubclass(cls, BaseException):
         if is_traced(args, kwargs):
             return Deferred(cls, *args, **kwargs)
+        current().outside.reads.is_volatile |= _has_python_constructor(cls)
         return cls(*args, **kwargs)
     if issubclass(cls, tuple) and hasattr(cls, "_fields") and not _has_python_constructor(cls):
         return cls(*args, **kwargs)
@@ -42,7 +43,7 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 def _has_python_constructor(cls: Any) -> bool:
-    methods = (cls.__new__, cls.__init__)
+    methods = (cls.__new__, cls.__init__, type(cls).__call__)
     return any(
         isinstance(each, FunctionType) and owner_of(each) is Owner.USER and source.find(each)
         for each in methods
@@ -67,3 +68,12 @@ def _initialise_record(instance: Any, args: Sequence[Any], kwargs: Mapping[str, 
         access.set_field(instance, field.name, value)
     if finish := access.special_method(instance, "__post_init__"):
         calls.call(finish, list(values.values()), {})
+
+
+def compare_records(name: str, a: Any, b: Any) -> Any:
+    """What a dataclass's generated comparisons do."""
+    if type(a) is not type(b):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(a) if field.compare]
+    left, right = (tuple(calls.call(getattr, [each, n], {}) for n in names) for each in (a, b))
+    return operators.binary(name, left, right)

@@ -36,19 +36,17 @@ class Generator(iteration.Lazy):
         statements.assign(clause.target, item, self._frame)
         return expressions.all_hold(clause.ifs, self._frame)
 
-    def push(
-        self, visit: iteration.Visit, stopped: iteration.Stopped, node: Any, depth: int = 0
-    ) -> None:
+    def push(self, visit: iteration.Visit, exit: iteration.Exit, node: Any, depth: int = 0) -> None:
         if depth == len(self._node.generators):
             visit(self._element())
             return
         clause = self._node.generators[depth]
-        deeper = functools.partial(self.push, visit, stopped, node, depth + 1)
+        deeper = functools.partial(self.push, visit, exit, node, depth + 1)
 
         def visit_item(item: Any) -> None:
             control.branch(self._passes(clause, item), deeper, lambda: None)
 
-        iteration.for_each(self._iterable(depth), visit_item, stopped, clause)
+        iteration.for_each(self._iterable(depth), visit_item, exit, clause)
 
     def pull(self, depth: int = 0) -> Iterator[Any]:
         if depth == len(self._node.generators):

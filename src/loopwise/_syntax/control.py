@@ -9,8 +9,8 @@ from loopwise._ir.graph import FALSE, Region, Value, Var
 from loopwise._ir.ops.structured import Branch, Call, Loop
 from loopwise._ir.types import INT64, Type
 from loopwise._syntax.frame import FLAGS, RESULT, RETURNED, Variables
-from loopwise._syntax.heap import Changes, uncertain_alias
-from loopwise._syntax.merge import Merger, Same, Template, copied_objects, dtypes
+from loopwise._syntax.heap import Changes
+from loopwise._syntax.merge import Merger, Template, dtypes
 from loopwise._syntax.objects import IRRELEVANT, UNBOUND, contents
 from loopwise._syntax.session import Session, Unreachable, current
 from loopwise._trace.builder import Block
@@ -29,10 +29,21 @@ class Path:
     def contents(self, holder: Any) -> dict[Any, Any]:
         return self.changes[id(holder)][1] if id(holder) in self.changes else contents(holder)
 
+    def needs(self, holder: Any) -> bool:
+        """Whether an object can still be read after this path, which may have returned."""
+        return self.is_reachable and not any(
+            _has_returned(variables, items) and current().heap.dies_with(holder, variables)
+            for variables, items in self.changes.values()
+            if not isinstance(holder, Variables)
+        )
+
     def value(self, holder: Any, items: dict[Any, Any], key: Any) -> Any:
-        has_returned = isinstance(holder, Variables) and items.get(RETURNED) is True
-        is_dead = has_returned and not holder.is_captured and key not in (*FLAGS, RESULT)
-        return IRRELEVANT if is_dead or not self.is_reachable else items.get(key, UNBOUND)
+        is_dead = _has_returned(holder, items) and key not in (*FLAGS, RESULT)
+        return items.get(key, UNBOUND) if self.needs(holder) and not is_dead else IRRELEVANT
+
+
+def _has_returned(holder: Any, items: dict[Any, Any]) -> bool:
+    return isinstance(holder, Variables) and items.get(RETURNED) is True and not holder.is_captured
 
 
 def explore(
@@ -72,10 +83,12 @@ def branch(condition: Scalar, if_true: Callable[[], Any], if_false: Callable[[],
     merged: Changes = {}
     for holder, _ in (paths[0].changes | paths[1].changes).values():
         before, after = contents(holder), [path.contents(holder) for path in paths]
-        if paths[1].is_reachable:
-            _require_same_keys(merger, holder, *after)
-        merged[id(holder)] = holder, dict(after[0])
-        for key in _changed_keys(before, *after):
+        needed = [items for path, items in zip(paths, after, strict=True) if path.needs(holder)]
+        if not needed:
+            continue
+        _require_same_keys(merger, holder, needed[0], needed[-1])
+        merged[id(holder)] = holder, dict(needed[0])
+        for key in _changed_keys(before, *needed):
             values = [p.value(holder, items, key) for p, items in zip(paths, after, strict=True)]
             slots.append((holder, key, values))
     slots.append((None, None, [path.result for path in paths]))
@@ -107,6 +120,11 @@ def branch(condition: Scalar, if_true: Callable[[], Any], if_false: Callable[[],
     return result
 
 
+def choose(condition: Scalar, a: Any, b: Any) -> Any:
+    """`a if condition else b`, for values of any kind."""
+    return branch(condition, lambda: a, lambda: b)
+
+
 def _changed_keys(before: dict[Any, Any], *after: dict[Any, Any]) -> list[Any]:
     keys = dict.fromkeys(key for items in (before, *after) for key in items)
     return [
@@ -117,7 +135,9 @@ def _changed_keys(before: dict[Any, Any], *after: dict[Any, Any]) -> list[Any]:
 
 
 def _require_same_keys(merger: Merger, holder: Any, a: dict[Any, Any], b: dict[Any, Any]) -> None:
-    if a.keys() != b.keys() and not isinstance(holder, Variables):
+    is_ordered = isinstance(holder, dict)
+    are_same = list(a) == list(b) if is_ordered else a.keys() == b.keys()
+    if not are_same and not isinstance(holder, Variables):
         error = TraceError(
             f"this adds to or removes from a {type(holder).__name__} under traced control flow, "
             "so what it holds would differ from one element to the next",
@@ -161,7 +181,7 @@ def loop(
         session.dependencies[step] = [bound]
     elif isinstance(enter, Traced):
         session.dependencies[step] = [enter.var]
-    merger = Merger(session, (step,))
+    merger = Merger(session, (step,), repeats=True)
     carried: dict[Hashable, _Carried] = {}
     while True:
         path, params = _trace_trip(merger, step, list(carried.values()), trip)
@@ -219,7 +239,7 @@ def _widen(merger: Merger, carried: dict[Hashable, _Carried], path: Path) -> boo
     old = {name: slot.template for name, slot in carried.items()}
     for holder, after in path.changes.values():
         if heap.record(holder).born > merger.since:
-            continue  # a carried copy, dealt with below
+            continue  # a carried copy, whose contents are carried with the variable that holds it
         before = contents(holder)
         _require_same_keys(merger, holder, before, after)
         known = [slot.key for slot in carried.values() if slot.holder is holder]
@@ -230,12 +250,6 @@ def _widen(merger: Merger, carried: dict[Hashable, _Carried], path: Path) -> boo
             value = path.value(holder, after, key)
             old.setdefault((id(holder), key), slot.template)
             slot.template = merger.widen(slot.template, value, path.changes, _subject(holder, key))
-
-    # A copy that is carried from trip to trip would miss, or lose, a write made in the loop.
-    written = heap.identities(holder for holder, _ in path.changes.values())
-    for slot in carried.values():
-        if (copied := copied_objects(slot.template)) and heap.identities(copied) & written:
-            slot.template = Same(uncertain_alias(copied[0], merger.blame), {})
     return any(slot.template is not old[name] for name, slot in carried.items())
 
 

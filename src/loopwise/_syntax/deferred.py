@@ -6,18 +6,26 @@ from typing import Any, NoReturn
 from loopwise._errors import TraceError
 from loopwise._ir.graph import FALSE
 from loopwise._ir.ops.structured import Failure
-from loopwise._syntax.objects import StandIn, reachable
+from loopwise._syntax.objects import Unusable, reachable
 from loopwise._syntax.session import Unreachable, current
 from loopwise._trace.scalars import Traced, blame, value_of
 from loopwise._trees import flatten
 
 
-class Deferred(StandIn):
+class Deferred(Unusable):
     """A call that waits for the values of the traced scalars among its arguments."""
 
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self._function = function
         self._leaves, self._structure = flatten((args, kwargs))
+        objects = [leaf for leaf in self._leaves if not isinstance(leaf, Traced | Deferred)]
+        if is_traced(objects):
+            raise TraceError(
+                "a message cannot show an object that holds traced values",
+                "Show its attributes, or make it a dataclass.",
+            )
+        for leaf in objects:  # it is shown as it is when an element fails
+            current().outside.pin(leaf)
 
     def traced(self) -> Iterator[Traced]:
         for leaf in self._leaves:
@@ -36,12 +44,6 @@ class Deferred(StandIn):
             "Compute with the number itself.",
             _blame=blame(*self.traced()),
         )
-
-    def __eq__(self, other: object) -> NoReturn:
-        raise self.refusal()
-
-    def __bool__(self) -> NoReturn:
-        raise self.refusal()
 
 
 def _known(leaf: Any, values: Iterator[Any]) -> Any:

@@ -71,9 +71,11 @@ def run_try(node: ast.Try, frame: Frame) -> None:
 def _without_traced_code(node: ast.stmt, frame: Frame) -> Iterator[None]:
     session = current()
     nodes, start = session.block.nodes, len(session.block.nodes)
+    was_trying, session.is_trying = session.is_trying, True
     try:
         yield
     finally:
+        session.is_trying = was_trying
         if emitted := nodes[start:]:
             session.at(frame, node)
             raise TraceError(

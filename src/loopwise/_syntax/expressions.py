@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from loopwise._errors import TraceError
-from loopwise._syntax import access, calls, comprehensions, control, iteration, names, operators
+from loopwise._syntax import (
+    access,
+    calls,
+    comprehensions,
+    control,
+    iteration,
+    names,
+    operators,
+    prelude,
+)
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.frame import Frame
 from loopwise._syntax.objects import usable
@@ -168,15 +177,19 @@ def _dict(node: ast.Dict, frame: Frame) -> Any:
         else:
             entries.append((evaluate(key, frame), evaluate(value, frame)))
     for key, _ in entries:
-        current().outside.pin(key)
+        current().outside.expose(key)
     return current().heap.new(dict(entries))
 
 
 def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
     match node.args:
-        case [ast.ListComp() as only] if any(function is each for each in (sum, min, max)):
+        case [ast.ListComp() as only] if not node.keywords and any(
+            function is f for f in (sum, min, max)
+        ):
             args: list[Any] = [comprehensions.Generator(only, frame)]  # so that it can be a loop
+        case [ast.GeneratorExp(), *_] if function is next:  # nothing else can use the rest of it
+            function, args = prelude.first, _spread(node.args, frame)
         case [] if function is super:
             args = calls.implicit_super_arguments(frame)
         case _:

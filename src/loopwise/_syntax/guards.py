@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopwise._ir.types import FLOAT64, INT64, DType, Type
-from loopwise._syntax.objects import contents
+from loopwise._syntax.objects import VALUES, contents
 from loopwise._trace.scalars import identical
 
 Fetch = Callable[[Any, Any], Any]
@@ -73,6 +73,11 @@ def cell_variable(function: FunctionType, position: int) -> Any:
         raise NameError(f"{function.__code__.co_freevars[position]!r} has no value yet") from None
 
 
+def stored_item(container: Any, key: Any) -> Any:
+    """Not through a named tuple's own `__getitem__`, if it has one."""
+    return tuple.__getitem__(container, key) if isinstance(container, tuple) else container[key]
+
+
 def keys(holder: Any) -> tuple[Any, ...]:
     return tuple(range(len(holder)) if isinstance(holder, list | tuple) else contents(holder))
 
@@ -129,14 +134,29 @@ def same_array_type(example: Any) -> Guard:
     )
 
 
+def same_array(expected: Any) -> Guard:
+    has_type, data = same_array_type(expected), expected.tobytes()
+    return lambda value, earlier: has_type(value, earlier) and value.tobytes() == data
+
+
 def same_code(example: FunctionType) -> Guard:
     expected = example.__code__
     return lambda value, _: type(value) is FunctionType and value.__code__ is expected
 
 
 def same_keys(expected: tuple[Any, ...]) -> Guard:
-    types = list(map(type, expected))  # 1, 1.0 and True are equal
-    return lambda value, _: (found := keys(value)) == expected and list(map(type, found)) == types
+    def holds(value: Any, earlier: list[Any]) -> bool:
+        found = keys(value)
+        return len(found) == len(expected) and all(map(_is_same_key, found, expected))
+
+    return holds
+
+
+def _is_same_key(a: Any, b: Any) -> bool:
+    """1, 1.0 and True are equal, and so may be two objects that hold different things."""
+    if type(a) is type(b) is tuple:
+        return len(a) == len(b) and all(map(_is_same_key, a, b))
+    return a is b or (isinstance(a, VALUES) and identical(a, b))
 
 
 def same_error(example: Raised) -> Guard:

@@ -1,7 +1,8 @@
 """Logs every change to a mutable object, so that a branch or a loop can undo and merge it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from loopwise._errors import Location, TraceError
-from loopwise._syntax.objects import Conflict, contents, is_inert, reachable, refill
+from loopwise._syntax.objects import contents, is_inert, reachable, refill
+from loopwise._trace.builder import Block, active
+from loopwise._trace.scalars import Scalar
 
 Changes = dict[int, tuple[Any, dict[Any, Any]]]  # by id: an object and what it held
 
@@ -18,15 +21,19 @@ Changes = dict[int, tuple[Any, dict[Any, Any]]]  # by id: an object and what it 
 class Record:
     holder: Any
     born: int = -1
+    block: Block | None = None  # where it was made
     is_outside: bool = False
     is_spent: bool = False
+    oldest_owner: float = math.inf  # when the oldest thing was born that it was ever stored in
     resized_at: Location | None = None
     # A merge copies objects. These are the ids of those that this one may really be.
     originals: frozenset[int] = frozenset()
+    # Equal for the same object: a number, or for a copy a traced integer, or `None` if unknown.
+    identity: Scalar = None
     blame: tuple[object, ...] = ()
 
     @property
-    def identities(self) -> frozenset[int]:
+    def possibilities(self) -> frozenset[int]:
         return self.originals or frozenset({id(self.holder)})
 
 
@@ -38,20 +45,23 @@ class _Journal:
 
 
 class Heap:
-    def __init__(self, locate: Callable[[], Location], is_outside: Callable[[Any], bool]) -> None:
-        self._locate = locate
+    def __init__(self, is_outside: Callable[[Any], bool]) -> None:
         self._is_outside = is_outside
         self._records: dict[int, Record] = {}
         self._merged: list[Record] = []
+        self._iterators: list[Record] = []
         self._journals: list[_Journal] = []
         self.tick = itertools.count().__next__
 
     def record(self, holder: Any) -> Record:
         """An object that was never registered counts as old, which is the safe mistake."""
-        return self._records.setdefault(id(holder), Record(holder))
+        if id(holder) not in self._records:
+            self._records[id(holder)] = Record(holder, identity=self.tick())
+        return self._records[id(holder)]
 
     def new(self, holder: Any) -> Any:
-        self._records[id(holder)] = Record(holder, self.tick())
+        born = self.tick()
+        self._records[id(holder)] = Record(holder, born, active().block, identity=born)
         return holder
 
     def adopt(self, value: Any) -> Any:
@@ -68,16 +78,39 @@ class Heap:
     def _is_known(self, value: Any) -> bool:
         return id(value) in self._records or self._is_outside(value)
 
-    def new_merged(self, copy: Any, sources: Iterable[Any], blame: tuple[object, ...]) -> Any:
+    def new_merged(
+        self, copy: Any, sources: Sequence[Any], identity: Scalar, blame: tuple[object, ...]
+    ) -> Any:
         record = self.record(self.new(copy))
-        record.originals = self.identities(sources)
+        record.originals = frozenset().union(*(self.record(s).possibilities for s in sources))
         record.is_outside = any(map(self.is_read_only, sources))
-        record.blame = blame
+        record.identity, record.blame = identity, blame
         self._merged.append(record)
         return copy
 
-    def identities(self, holders: Iterable[Any]) -> frozenset[int]:
-        return frozenset().union(*(self.record(holder).identities for holder in holders))
+    def originals(self, holder: Any) -> list[Record]:
+        return [self._records[key] for key in self.record(holder).possibilities]
+
+    def possible_aliases(self, holder: Any) -> list[Record]:
+        """The other objects that stand, for some elements, for the same object as this one."""
+        record = self.record(holder)
+        copies = [other for other in self._merged if other.originals & record.possibilities]
+        originals = sorted(self.originals(holder), key=lambda each: each.born)
+        return [other for other in (*originals, *copies) if other is not record]
+
+    def note_stored(self, value: Any, holder: Any) -> None:
+        age = self._age(holder)
+        for each in reachable(value, self._is_outside):
+            if not is_inert(each):
+                self.record(each).oldest_owner = min(self.record(each).oldest_owner, age)
+
+    def dies_with(self, holder: Any, variables: Any) -> bool:
+        """Whether nothing can reach an object once the call with these variables has returned."""
+        return self._age(holder) > self.record(variables).born
+
+    def _age(self, holder: Any) -> float:
+        records = [self.record(holder), *self.originals(holder)]
+        return min(min(each.born, each.oldest_owner) for each in records)
 
     def is_read_only(self, holder: Any) -> bool:
         return self.record(holder).is_outside or self._is_outside(holder)
@@ -107,29 +140,6 @@ class Heap:
         self.save(holder)
         refill(holder, items)
 
-    def write(self, holder: Any, items: dict[Any, Any]) -> None:
-        """Change an object on the program's behalf."""
-        if self.is_read_only(holder):
-            raise side_effect(f"this changes a {type(holder).__name__} from outside the function")
-        record = self.record(holder)
-        is_resized = contents(holder).keys() != items.keys()
-        if is_resized:
-            record.resized_at = self._locate()
-        for alias, blame in self._possible_aliases(record):
-            conflict = uncertain_alias(holder, blame)
-            if is_resized:
-                raise conflict.refusal()
-            self.replace(alias, dict.fromkeys(contents(alias), conflict))
-        self.replace(holder, items)
-
-    def _possible_aliases(self, record: Record) -> list[tuple[Any, tuple[object, ...]]]:
-        originals = [(self._records[key].holder, record.blame) for key in record.originals]
-        return originals + [
-            (other.holder, other.blame)
-            for other in self._merged
-            if other is not record and other.originals & record.identities
-        ]
-
     def consume(self, holder: Any) -> None:
         """Call before using an object, such as an iterator, whose changes cannot be undone."""
         name, record = type(holder).__name__, self.record(holder)
@@ -142,19 +152,17 @@ class Heap:
                 "Make it where it is used, or keep its items in a list.",
                 _blame=[*blame, *record.blame],
             )
+        if isinstance(holder, Iterator):
+            self._iterators.append(record)
+
+    def spend_iterators(self) -> None:
+        """Call when a traced value has stopped a loop: an iterator may draw from any other."""
+        for record in self._iterators:
+            record.is_spent = True
 
 
 def side_effect(what: str) -> TraceError:
     return TraceError(
         f"{what}, which would happen once, while compiling, and not for each element",
         'Do it before or after the call, or debug with backend="python".',
-    )
-
-
-def uncertain_alias(holder: Any, blame: Iterable[object]) -> Conflict:
-    name = type(holder).__name__
-    return Conflict(
-        f"a {name} was written to, and a traced value decides whether this is the same {name}",
-        "Copy it when choosing it, or assign to its items and not to its name.",
-        blame,
     )

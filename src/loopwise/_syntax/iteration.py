@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant
 from loopwise._ir.ops import primitives as op
+from loopwise._ir.ops.structured import UNBOUNDED
 from loopwise._ir.types import INT64, UINT64
 from loopwise._syntax import access, calls, control
 from loopwise._syntax.objects import StandIn, is_container, is_inert, usable
@@ -15,11 +16,23 @@ from loopwise._syntax.source import has_user_methods
 from loopwise._trace.builder import check, emit
 from loopwise._trace.comparisons import logical_not, where
 from loopwise._trace.conversions import to_index
+from loopwise._trace.functions import clip, maximum
 from loopwise._trace.scalars import Scalar, Traced, blame, cast, value_of, wrap
 from loopwise._trace.table import Table
 
 Visit = Callable[[Any], None]
-Stopped = Callable[[], Scalar]
+ENDLESS = int(UNBOUNDED.value)  # the length of `itertools.count()`, told apart by `is`
+
+
+class Exit(Protocol):
+    """How a `for` statement tells that it has been left, by `break` or `return`."""
+
+    def has_left(self) -> Scalar: ...
+
+    def unless_left(self, trip: Callable[[], None]) -> None: ...
+
+    def repeat(self, trip: Callable[[Scalar], Scalar]) -> None:
+        """Loop until it is left, as `while True` does."""
 
 
 class Indexed(StandIn):
@@ -37,6 +50,13 @@ class Indexed(StandIn):
                 _blame=blame(self.length),
             )
         return map(self.item, range(self.length))
+
+    def __getitem__(self, key: Any) -> Any:
+        raise TraceError(
+            "a range or a slice with traced bounds can be looped over, but not indexed",
+            "Compute the position in the whole.",
+            _blame=blame(self.length),
+        )
 
 
 class Range(Indexed):
@@ -58,12 +78,19 @@ class Range(Indexed):
         length = where(low < high, wrap(count, weak=True), 0)
         super().__init__(length, functools.partial(_term, self.start, self.step))
 
-    def __getitem__(self, key: Any) -> Any:
-        raise TraceError(
-            "a range with traced bounds cannot be indexed",
-            "Compute start + index * step.",
-            _blame=blame(self.start, self.stop, self.step),
-        )
+
+def part_of(table: Table, bounds: slice) -> Indexed:
+    """`table[start:stop]`, with bounds that may be traced."""
+    if bounds.step is not None:
+        raise table.refusal("a slice with a step and traced bounds")
+    size = len(table)
+
+    def clamped(bound: Scalar, default: int) -> Scalar:
+        bound = default if bound is None else to_index(bound)
+        return clip(where(bound < 0, clip(bound, -size, 0) + size, bound), 0, size)
+
+    start, stop = clamped(bounds.start, 0), clamped(bounds.stop, size)
+    return Indexed(maximum(stop - start, 0), lambda position: table[start + position])
 
 
 def _term(start: Scalar, step: Scalar, position: Scalar) -> Scalar:
@@ -71,12 +98,12 @@ def _term(start: Scalar, step: Scalar, position: Scalar) -> Scalar:
     return wrap(emit(op.add, value_of(start), offset), weak=True)
 
 
-class Lazy:
+class Lazy(StandIn):
     """An iterator that can run as loops in the graph, so long as nothing has taken an item."""
 
     _started: Iterator[Any] | None = None
 
-    def push(self, visit: Visit, stopped: Stopped, node: Any) -> None:
+    def push(self, visit: Visit, exit: Exit, node: Any) -> None:
         raise NotImplementedError
 
     def pull(self) -> Iterator[Any]:
@@ -89,6 +116,7 @@ class Lazy:
         return self
 
     def __next__(self) -> Any:
+        current().heap.consume(self)
         if self._started is None:
             self._started = self.pull()
         return next(self._started)
@@ -100,8 +128,8 @@ class IndexedIterator(Lazy):
     def __init__(self, sequence: Indexed) -> None:
         self.sequence = sequence
 
-    def push(self, visit: Visit, stopped: Stopped, node: Any) -> None:
-        for_each(self.sequence, visit, stopped, node)
+    def push(self, visit: Visit, exit: Exit, node: Any) -> None:
+        for_each(self.sequence, visit, exit, node)
 
     def pull(self) -> Iterator[Any]:
         return iter(self.sequence)
@@ -161,33 +189,31 @@ def _counted(iterable: Iterable[Any]) -> Iterator[Any]:
         yield session.heap.adopt(item)
 
 
-def for_each(iterable: Any, visit: Visit, stopped: Stopped, node: Any) -> None:
-    """Visit each item in turn, until `stopped()`."""
+def for_each(iterable: Any, visit: Visit, exit: Exit, node: Any) -> None:
+    """Visit each item in turn, until the loop is left."""
     if isinstance(iterable, Lazy) and iterable._started is None:
         use_up(iterable)
-        iterable.push(visit, stopped, node)
+        iterable.push(visit, exit, node)
         return
     session = current()
     if (sequence := as_indexed(iterable)) is not None:
         length = sequence.length
         can_unroll = not isinstance(length, Traced) and length <= LONGEST_UNROLLED
         site = session.site(node, length) if can_unroll else None
+
+        def trip(step: Scalar) -> Scalar:
+            visit(sequence.item(step))
+            return logical_not(exit.has_left())
+
+        if length is ENDLESS:
+            exit.repeat(trip)
+            return
         if not can_unroll or (length > 1 and site not in session.pinned):
-
-            def trip(step: Scalar) -> Scalar:
-                visit(sequence.item(step))
-                return logical_not(stopped())
-
             control.loop(value_of(length), True, trip, site)
             return
-    _unroll(iterable, visit, stopped)
-
-
-def _unroll(iterable: Any, visit: Visit, stopped: Stopped) -> None:
-    has_stopped = False
     for item in items(iterable):
-        control.branch(has_stopped, lambda: None, functools.partial(visit, item))
-        if (has_stopped := stopped()) is True:
+        exit.unless_left(functools.partial(visit, item))
+        if exit.has_left() is True:
             break
-    if isinstance(has_stopped, Traced) and isinstance(iterable, Iterator):
-        current().heap.record(iterable).is_spent = True
+    if isinstance(exit.has_left(), Traced) and isinstance(iterable, Iterator):
+        session.heap.spend_iterators()

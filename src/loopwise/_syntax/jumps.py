@@ -1,7 +1,7 @@
 """`for` and `while`, and the statements that jump: `break`, `continue` and `return`."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from loopwise._errors import StepLimitError
@@ -30,6 +30,7 @@ def jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> None:
 
 
 def return_with(frame: Frame, result: Any) -> None:
+    current().heap.note_stored(result, frame.variables)
     names.update(frame, {RESULT: result, RETURNED: True, JUMPED: True})
 
 
@@ -52,11 +53,8 @@ def run_loop(node: ast.For | ast.While, frame: Frame) -> None:
     variables = frame.variables
     if isinstance(node, ast.For):
         _for(node, frame)
-    elif _while(node, frame):  # only a jump ends it
-        if variables[JUMPED] is False:
-            raise Unreachable
-        names.update(frame, {JUMPED: True})
-        unless_jumped(frame, lambda: None)
+    else:
+        _while(node, frame)
     broke = variables[BROKE]
     if broke is not False:
         names.update(frame, {BROKE: False, JUMPED: variables[RETURNED]})
@@ -83,11 +81,25 @@ def _for(node: ast.For, frame: Frame) -> None:
 
     iterable = expressions.evaluate(node.iter, frame)
     current().at(frame, node)
-    iteration.for_each(iterable, visit, lambda: frame.variables[JUMPED], node)
+    iteration.for_each(iterable, visit, _Exit(frame), node)
 
 
-def _while(node: ast.While, frame: Frame) -> bool:
-    """Run the loop, and tell whether its test is always true."""
+class _Exit:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def has_left(self) -> Scalar:
+        return self._frame.variables[JUMPED]
+
+    def unless_left(self, trip: Callable[[], None]) -> None:
+        unless_jumped(self._frame, trip)
+
+    def repeat(self, trip: Callable[[Scalar], Scalar]) -> None:
+        _limited_loop(current().options.max_steps, True, trip, None, 0)
+        _must_have_left(self._frame)
+
+
+def _while(node: ast.While, frame: Frame) -> None:
     session = current()
     is_endless = True
 
@@ -104,21 +116,34 @@ def _while(node: ast.While, frame: Frame) -> bool:
             return logical_not(frame.variables[JUMPED])
         return control.branch(frame.variables[JUMPED], lambda: False, test)
 
-    enter, site = test(), session.site(node, None)
     limit = None if frame.source.is_library else session.options.max_steps
-    trips = 0
+    enter, site, trips = test(), session.site(node, None), 0
     while site in session.pinned and enter is True and trips != limit:
         session.count_unrolled_trip()
         enter, trips = trip(), trips + 1
-    if enter is False:
-        return is_endless
-    session.at(frame, node)
-    bound = UNBOUNDED if limit is None else Constant(limit - trips, INT64)
-    if trips == limit:
-        cut_short = enter
-    else:
-        cut_short = control.loop(bound, enter, trip, site if enter is True else None)
-    if limit is not None:
-        problem = f"the loop at {session.locate()} had not ended after {limit:,} steps"
-        check(value_of(logical_not(cut_short)), lambda: StepLimitError(problem))
-    return is_endless
+    if enter is not False:
+        session.at(frame, node)
+        _limited_loop(limit, enter, trip, site if enter is True else None, trips)
+    if is_endless:
+        _must_have_left(frame)
+
+
+def _limited_loop(
+    limit: int | None, enter: Scalar, trip: Callable[[Scalar], Scalar], site: Hashable, taken: int
+) -> None:
+    """Run a loop that has already `taken` some trips, and fail it if it passes the step limit."""
+    if limit is None:
+        control.loop(UNBOUNDED, enter, trip, site)
+        return
+    left = Constant(limit - taken, INT64)
+    cut_short = control.loop(left, enter, trip, site) if taken < limit else enter
+    problem = f"the loop at {current().locate()} had not ended after {limit:,} steps"
+    check(value_of(logical_not(cut_short)), lambda: StepLimitError(problem))
+
+
+def _must_have_left(frame: Frame) -> None:
+    """After a loop that only a jump can end."""
+    if frame.variables[JUMPED] is False:
+        raise Unreachable
+    names.update(frame, {JUMPED: True})
+    unless_jumped(frame, lambda: None)

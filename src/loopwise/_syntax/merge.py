@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from loopwise._ir.graph import Undefined, Value
-from loopwise._ir.types import BOOL, DType
+import numpy as np
+
+from loopwise._ir.graph import TRUE, Undefined, Value
+from loopwise._ir.types import BOOL, INT64, DType
 from loopwise._syntax.heap import Changes
 from loopwise._syntax.objects import (
     IRRELEVANT,
@@ -22,9 +24,11 @@ from loopwise._syntax.objects import (
 )
 from loopwise._syntax.session import Session
 from loopwise._trace.scalars import (
+    PYTHON_INT,
     Kind,
+    Scalar,
     Traced,
-    convert,
+    convert_leniently,
     describe_type,
     identical,
     is_scalar,
@@ -45,6 +49,35 @@ class Same:
 @dataclass(eq=False)
 class Number:
     kind: Kind
+    # The range of the Python integers among the values, and whether any value is already in doubt.
+    low: int = 0
+    high: int = 0
+    is_doubtful: bool = False
+
+    @classmethod
+    def of(cls, value: Scalar) -> "Number":
+        kind = kind_of(value)
+        if not isinstance(value, Traced):
+            return cls(kind, min(value, 0), max(value, 0)) if kind == PYTHON_INT else cls(kind)
+        span = (-(2**63), 2**63 - 1) if kind == PYTHON_INT else (0, 0)
+        return cls(kind, *span, value.fits is not TRUE)
+
+    def joined(self, other: "Number") -> "Number":
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        is_doubtful = self.is_doubtful or other.is_doubtful
+        joined = Number(promote(self.kind, other.kind), low, high, is_doubtful)
+        if (joined.kind, joined.may_not_fit) != (self.kind, self.may_not_fit):
+            return joined
+        vars(self).update(vars(joined))  # the same graph values serve, so a loop has settled
+        return self
+
+    @property
+    def may_not_fit(self) -> bool:
+        """If so, a flag goes with the value: it is only an error to use one that does not."""
+        if self.kind.dtype.kind not in "iu":
+            return self.is_doubtful
+        limits = np.iinfo(self.kind.dtype)
+        return self.is_doubtful or self.low < limits.min or self.high > limits.max
 
 
 @dataclass(eq=False)
@@ -52,6 +85,7 @@ class Tree:
     layout: Layout
     children: list["Template"]
     sources: list[Any]
+    has_identity: bool  # whether one more graph value tells which of the sources it is
 
 
 @dataclass(eq=False)
@@ -64,7 +98,7 @@ Template = Same | Number | Tree | Optional | None  # `None` until some path has 
 
 def take_apart(session: Session, value: Any, changes: Changes) -> dict[Any, Any] | None:
     """The parts of a value that can be copied, as they were at the end of a path."""
-    if isinstance(value, set) or not (is_container(value) or is_plain_instance(value)):
+    if isinstance(value, set | frozenset) or not (is_container(value) or is_plain_instance(value)):
         return None
     if session.outside.holds(value):
         return session.outside.items(value)
@@ -74,8 +108,9 @@ def take_apart(session: Session, value: Any, changes: Changes) -> dict[Any, Any]
 class Merger:
     """Merges for one branch or loop. Create it before tracing the paths."""
 
-    def __init__(self, session: Session, blame: tuple[object, ...]) -> None:
+    def __init__(self, session: Session, blame: tuple[object, ...], repeats: bool = False) -> None:
         self.session = session
+        self.repeats = repeats
         self.blame = blame
         self.since = session.heap.tick()
 
@@ -101,8 +136,7 @@ class Merger:
         if value is UNBOUND or isinstance(value, MaybeBound):
             return Optional(self.widen(template, _if_bound(value), changes, subject))
         if isinstance(template, Number) and is_scalar(value):
-            kind = promote(template.kind, kind_of(value))
-            return template if kind == template.kind else Number(kind)
+            return template.joined(Number.of(value))
         if isinstance(template, Tree) and type(value) is template.layout.type:
             parts = take_apart(self.session, value, changes) or {}
             if tuple(parts) == template.layout.keys:
@@ -116,11 +150,22 @@ class Merger:
         children = [
             self.widen(child, part, changes, f"a part of {subject}") for child, part in pairs
         ]
-        is_new_source = self._is_visible(value) and not any(value is s for s in tree.sources)
-        if children == tree.children and (isinstance(value, tuple) or not is_new_source):
+        heap = self.session.heap
+        known = {each for source in tree.sources for each in heap.originals(source)}
+        is_new_source = any(each.born < self.since for each in set(heap.originals(value)) - known)
+        has_identity = tree.has_identity and self._has_identity(value)
+        is_same = children == tree.children and has_identity == tree.has_identity
+        if is_same and (isinstance(value, tuple) or not is_new_source):
             tree.sources.append(value)
             return tree
-        return Tree(tree.layout, children, [*tree.sources, value])
+        return Tree(tree.layout, children, [*tree.sources, value], has_identity)
+
+    def _has_identity(self, value: Any) -> bool:
+        """An object that a loop makes is another one on each trip, so no number can name it."""
+        heap = self.session.heap
+        if isinstance(value, tuple) or heap.record(value).identity is None:
+            return False
+        return not self.repeats or all(each.born < self.since for each in heap.originals(value))
 
     def _conflict(self, template: Template, value: Any, subject: str) -> Conflict:
         if isinstance(template, Number):
@@ -144,7 +189,7 @@ class Merger:
 
     def _open(self, value: Any, changes: Changes) -> Template:
         if is_scalar(value):
-            return Number(kind_of(value))
+            return Number.of(value)
         if value is UNBOUND:
             return Optional(None)
         if isinstance(value, MaybeBound):
@@ -152,7 +197,7 @@ class Merger:
         if (parts := take_apart(self.session, value, changes)) is None:
             return Same(value, changes)
         children = [self._describe(part, changes) for part in parts.values()]
-        return Tree(Layout(type(value), tuple(parts)), children, [value])
+        return Tree(Layout(type(value), tuple(parts)), children, [value], self._has_identity(value))
 
     def _is_visible(self, value: Any) -> bool:
         """Whether a value exists outside the paths."""
@@ -170,18 +215,17 @@ class Merger:
             return [Undefined(dtype) for dtype in dtypes(template)]
         match template:
             case Number(kind):
-                try:
-                    return [convert(value, kind.dtype)]
-                except OverflowError as error:
-                    self.session.fail_with(error)
-                    return [Undefined(kind.dtype)]
+                return list(convert_leniently(value, kind.dtype)[: 1 + template.may_not_fit])
             case Optional(inner):
                 is_bound = value.is_bound if isinstance(value, MaybeBound) else value is not UNBOUND
                 return [value_of(is_bound), *self.extract(inner, _if_bound(value), changes)]
             case Tree(children=children):
                 parts = take_apart(self.session, value, changes) or {}
                 pairs = zip(children, parts.values(), strict=True)
-                return [v for child, part in pairs for v in self.extract(child, part, changes)]
+                values = [v for child, part in pairs for v in self.extract(child, part, changes)]
+                if template.has_identity:
+                    values.append(value_of(self.session.heap.record(value).identity))
+                return values
         return []
 
     def build(self, template: Template, values: Iterator[Value]) -> Any:
@@ -190,36 +234,31 @@ class Merger:
             case Same(value):
                 return value
             case Number(kind):
-                return wrap(next(values), kind.weak)
+                number = wrap(next(values), kind.weak)
+                if template.may_not_fit:
+                    number.fits = next(values)
+                return number
             case Optional(inner):
                 return MaybeBound(wrap(next(values), weak=True), self.build(inner, values))
-            case Tree(layout, children, sources):
+            case Tree(layout, children, sources, has_identity):
                 copy = layout.build([self.build(child, values) for child in children])
                 if isinstance(copy, tuple):
                     return copy
-                return self.session.heap.new_merged(copy, sources, self.blame)
+                identity = wrap(next(values), weak=True) if has_identity else None
+                return self.session.heap.new_merged(copy, sources, identity, self.blame)
         return IRRELEVANT
 
 
 def dtypes(template: Template) -> list[DType]:
     match template:
         case Number(kind):
-            return [kind.dtype]
+            return [kind.dtype] + [BOOL] * template.may_not_fit
         case Optional(inner):
             return [BOOL, *dtypes(inner)]
         case Tree(children=children):
-            return [dtype for child in children for dtype in dtypes(child)]
+            held = [dtype for child in children for dtype in dtypes(child)]
+            return held + [INT64] * template.has_identity
     return []
-
-
-def copied_objects(template: Template) -> list[Any]:
-    """The mutable objects that `build` would stand a copy in for."""
-    if isinstance(template, Optional):
-        return copied_objects(template.inner)
-    if not isinstance(template, Tree):
-        return []
-    own = [] if issubclass(template.layout.type, tuple) else template.sources
-    return [*own, *(each for child in template.children for each in copied_objects(child))]
 
 
 def is_conflict(template: Template) -> bool:

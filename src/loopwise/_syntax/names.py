@@ -7,7 +7,7 @@ from loopwise._syntax.frame import Frame
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import IRRELEVANT, UNBOUND, MaybeBound, usable
 from loopwise._syntax.session import Unreachable, current
-from loopwise._trace.builder import check
+from loopwise._trace.builder import check, escape_error
 from loopwise._trace.scalars import Traced, value_of
 
 
@@ -23,8 +23,8 @@ def load(frame: Frame, name: str) -> Any:
         raise _unbound(name)
     if value is IRRELEVANT:
         raise Unreachable
-    if isinstance(value, Traced):
-        value_of(value)  # so that one that has escaped is reported where it is read
+    if isinstance(value, Traced) and not value.block.is_open:
+        raise escape_error()
     return usable(value)
 
 
@@ -44,6 +44,8 @@ def store(frame: Frame, name: str, value: Any) -> None:
     holder = frame.holder(name)
     if holder is None:
         raise side_effect(f"this assigns to {name!r}, a variable outside the function")
+    if holder is not frame:
+        current().heap.note_stored(value, holder.variables)
     update(holder, {name: value})
 
 

@@ -38,7 +38,19 @@ class MaybeBound(StandIn):
     value: Any
 
 
-class Conflict(StandIn):
+class Unusable(StandIn):
+    """A value that may be passed around, but that Python itself cannot be let use."""
+
+    def refusal(self, use: str = "") -> TraceError:
+        raise NotImplementedError
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise self.refusal()
+
+    __eq__ = __bool__ = __hash__ = __len__ = __str__ = _refuse
+
+
+class Conflict(Unusable):
     """What paths that disagree leave behind. It is only an error if something uses it."""
 
     def __init__(self, cause: str, remedy: str, blame: Iterable[object]) -> None:
@@ -46,12 +58,6 @@ class Conflict(StandIn):
 
     def refusal(self, use: str = "") -> TraceError:
         return TraceError(self.cause, self.remedy, _blame=self.blame)
-
-    def __eq__(self, other: object) -> NoReturn:
-        raise self.refusal()
-
-    def __bool__(self) -> NoReturn:
-        raise self.refusal()
 
 
 def usable(value: Any) -> Any:
@@ -62,10 +68,10 @@ def usable(value: Any) -> Any:
 
 # Immutable, and equal values are interchangeable.
 VALUES = (
-    *(type(None), types.EllipsisType, types.NotImplementedType, str, bytes, range, frozenset),
-    *(numbers.Number, np.generic, np.dtype, np.finfo, np.iinfo, re.Pattern, PurePath),
+    *(type(None), types.EllipsisType, types.NotImplementedType, str, bytes, range),
+    *(numbers.Number, np.bool, np.datetime64, np.dtype, np.finfo, np.iinfo, re.Pattern, PurePath),
 )
-CONTAINERS = (list, dict, OrderedDict, set)
+CONTAINERS = (list, dict, OrderedDict, set, frozenset)
 _INERT = (
     *VALUES,
     *(Traced, Table, StandIn, slice, enum.Enum, MappingView, BaseException, super, types.CodeType),
@@ -102,7 +108,7 @@ def contents(holder: Any) -> dict[Any, Any]:
     """A copy of what a container or a plain instance holds, by index, key or attribute."""
     if isinstance(holder, list | tuple):
         return dict(enumerate(holder))
-    if isinstance(holder, set):
+    if isinstance(holder, set | frozenset):
         return dict.fromkeys(holder)
     return dict(holder) if isinstance(holder, dict) else attributes(holder)
 
@@ -132,3 +138,8 @@ def reachable(root: Any, is_closed: Callable[[Any], bool] = lambda value: False)
             yield value
             if descends and (is_container(value) or is_plain_instance(value)):
                 pending.extend(contents(value).values())
+
+
+def is_one_object(a: Any, b: Any) -> bool:
+    """The shortcut by which Python's containers find a NaN equal to itself."""
+    return a is b

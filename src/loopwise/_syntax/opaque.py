@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from loopwise._environment import describe
 from loopwise._errors import Location, TraceError
-from loopwise._syntax import access, calls, guards
+from loopwise._syntax import access, calls, guards, writes
 from loopwise._syntax.deferred import Deferred
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import (
@@ -24,7 +26,7 @@ from loopwise._syntax.objects import (
     usable,
 )
 from loopwise._syntax.session import current
-from loopwise._syntax.source import nested_codes
+from loopwise._syntax.source import has_user_methods, nested_codes
 from loopwise._trace.protocol import unregistered
 from loopwise._trace.scalars import Traced
 from loopwise._trace.table import Table
@@ -56,7 +58,7 @@ def call(
         reached = list(reachable(given, session.outside.holds))[1:]
         args = [_with_callbacks(each) for each in args]
         kwargs = {name: _with_callbacks(each) for name, each in kwargs.items()}
-    watched = [(each, contents(each)) for each in reached if _watch(each)]
+    watched = [(each, _state(each)) for each in reached if _watch(each)]
     try:
         return session.heap.adopt(function(*args, **kwargs))
     except (TypeError, AttributeError, ValueError) as error:
@@ -68,10 +70,17 @@ def call(
         raise unknown[0].refusal(describe(function)) from error
     finally:
         for holder, before in watched:
-            after = contents(holder)
-            if list(before) != list(after) or any(before[k] is not after[k] for k in before):
+            after = _state(holder)
+            if isinstance(holder, np.ndarray):
+                if after != before:
+                    session.heap.consume(holder)
+            elif list(before) != list(after) or any(before[k] is not after[k] for k in before):
                 refill(holder, before)
-                session.heap.write(holder, after)
+                writes.write(holder, after)
+
+
+def _state(holder: Any) -> dict[Any, Any]:
+    return {holder.shape: holder.tobytes()} if isinstance(holder, np.ndarray) else contents(holder)
 
 
 def _only_stores_arguments(function: Any) -> bool:
@@ -92,11 +101,13 @@ def _watch(value: Any) -> bool:
     """Prepare for handing a value over, and tell whether changes to it can be detected."""
     session = current()
     if is_inert(usable(value)) or isinstance(value, tuple):
+        session.outside.expose(value if is_inert(value) else None)
         return False
     if is_plain_instance(value):
         # Its methods may run, and its attributes may be read, without the interpreter.
         session.outside.reads.is_volatile = True
-    elif type(value) not in CONTAINERS:
+    elif type(value) not in (*CONTAINERS, np.ndarray) or session.outside.holds(value):
+        session.outside.reads.is_volatile |= has_user_methods(value)
         session.heap.consume(value)
         return False
     return True

@@ -5,21 +5,26 @@ from collections.abc import MappingView
 from typing import Any
 
 from loopwise._errors import TraceError
-from loopwise._syntax import access, calls, iteration, opaque, prelude
+from loopwise._syntax import access, calls, iteration, opaque, prelude, writes
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.objects import is_container, is_inert, usable
-from loopwise._syntax.session import current
+from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
 from loopwise._trace import comparisons
-from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY
-from loopwise._trace.scalars import PYTHON_BOOL, Scalar, Traced, blame, is_scalar
+from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY, native_operator
+from loopwise._trace.scalars import (
+    PYTHON_BOOL,
+    PYTHON_INT,
+    Scalar,
+    Traced,
+    blame,
+    is_scalar,
+    kind_of,
+)
 from loopwise._trace.table import Table
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _ON_SCALARS = BINARY | COMPARISONS
-
-
-def _native(name: str) -> Any:
-    return divmod if name == "divmod" else getattr(operator, f"__{name}__")
+_PLAIN_SCALARS = {Traced, bool, int, float}  # with no operators of the user's
 
 
 def _is_python_number(value: object) -> bool:
@@ -28,13 +33,14 @@ def _is_python_number(value: object) -> bool:
 
 def binary(name: str, a: Any, b: Any) -> Any:
     """An arithmetic operator or a comparison, named as in its special method."""
-    if is_scalar(a) and is_scalar(b) and name in _ON_SCALARS:
+    are_scalars = is_scalar(a) and is_scalar(b) and name in _ON_SCALARS
+    if are_scalars and type(a) in _PLAIN_SCALARS and type(b) in _PLAIN_SCALARS:
         return _on_scalars(name, a, b)
     for operand in (a, b):
         if isinstance(usable(operand), Table):
             raise operand.refusal("operators")
     if isinstance(a, str | Deferred) and name in ("add", "mod") and is_traced(a, b):
-        return Deferred(_native(name), a, b)
+        return Deferred(native_operator(name), a, b)
     attempts = [(a, name, b), (b, _MIRRORED.get(name, f"r{name}"), a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
         attempts.reverse()
@@ -44,10 +50,11 @@ def binary(name: str, a: Any, b: Any) -> Any:
             return result
     if name == "ne" and any(access.special_method(each, "__eq__") for each in (a, b)):
         return negation(binary("eq", a, b))
-    if name in ("eq", "ne") and _compare_by_items(a, b):
-        equal = calls.call(prelude.sequences_equal, [a, b], {})
-        return equal if name == "eq" else negation(equal)
-    return opaque.call(_native(name), [a, b], {}, only_moves=name in ("add", "mul", "or"))
+    if are_scalars:
+        return _on_scalars(name, a, b)
+    if name in COMPARISONS and _compare_by_items(a, b):
+        return calls.call(prelude.compare_sequences, [a, b, native_operator(name)], {})
+    return opaque.call(native_operator(name), [a, b], {}, only_moves=name in ("add", "mul", "or"))
 
 
 def _compare_by_items(a: Any, b: Any) -> bool:
@@ -58,10 +65,13 @@ def _compare_by_items(a: Any, b: Any) -> bool:
 def _on_scalars(name: str, a: Scalar, b: Scalar) -> Scalar:
     if _is_python_number(a) and _is_python_number(b):
         try:  # Python's own result keeps large integers exact
-            if not isinstance(result := _native(name)(a, b), complex):
+            if not isinstance(result := native_operator(name)(a, b), complex):
                 return result
         except (ZeroDivisionError, OverflowError):
-            pass
+            if current().is_trying:
+                raise
+    elif name in ("pow", "lshift") and kind_of(a) == kind_of(b) == PYTHON_INT:
+        current().prefer_concrete(b, LONGEST_EXACT_SERIES, numbers=True)
     return _ON_SCALARS[name](a, b)
 
 
@@ -70,7 +80,7 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         if (result := calls.call(method, [b], {})) is not NotImplemented:
             return result
     elif not is_inert(a) and hasattr(a, f"__i{name}__"):
-        return opaque.call(_native(f"i{name}"), [a, b], {}, only_moves=True)
+        return opaque.call(native_operator(f"i{name}"), [a, b], {}, only_moves=True)
     return binary(name, a, b)
 
 
@@ -81,7 +91,7 @@ def unary(name: str, value: Any) -> Any:
         raise value.refusal("operators")
     if method := access.special_method(value, f"__{name}__"):
         return calls.call(method, [], {})
-    return opaque.call(_native(name), [value], {})
+    return opaque.call(native_operator(name), [value], {})
 
 
 def truth(value: Any) -> Scalar:
@@ -92,7 +102,7 @@ def truth(value: Any) -> Scalar:
     for name in ("__bool__", "__len__"):
         if method := access.special_method(value, name):
             return truth(calls.call(method, [], {}))
-    return truth(value.length) if isinstance(value, iteration.Range) else bool(value)
+    return truth(value.length) if isinstance(value, iteration.Indexed) else bool(value)
 
 
 def _is_true(value: Any, key: None) -> bool:
@@ -116,13 +126,15 @@ def is_same(a: Any, b: Any) -> Scalar:
     session = current()
     if type(a) is type(b) and not is_inert(a) and a is not b:
         records = session.heap.record(a), session.heap.record(b)
-        is_copy = any(record.is_outside or record.originals for record in records)
-        if is_copy or isinstance(a, tuple):
+        is_unknown = isinstance(a, tuple) or any(record.is_outside for record in records)
+        if (answer := None if is_unknown else writes.are_same(*records)) is None:
             raise TraceError(
                 f"whether these are the same {type(a).__name__} is not known while compiling",
                 "Compare what they hold, or keep a flag.",
                 _blame=[each for record in records for each in record.blame],
             )
+        if isinstance(answer, Traced):
+            return answer
     if isinstance(a, Table) and isinstance(b, Table) and a is not b:
         raise a.refusal("`is`")
     if type(a) is type(b):
@@ -142,7 +154,7 @@ def contains(container: Any, item: Any) -> Scalar:
     is_finite = is_container(container) or isinstance(container, MappingView | frozenset)
     is_hashed = isinstance(container, dict | set | frozenset | str | range)
     if is_hashed and not is_traced(item):
-        outside.pin(item)
+        outside.expose(item)
         return item in container
     if is_finite or iteration.as_indexed(container) or outside.holds(container):
         return calls.call(prelude.contains, [container, item], {})

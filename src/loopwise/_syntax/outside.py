@@ -6,7 +6,7 @@ change, become hidden arguments; anything else must still be what it was.
 """
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, MappingView
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -18,8 +18,8 @@ from loopwise._ir.graph import Var
 from loopwise._ir.types import STORED, DType, Type
 from loopwise._syntax import guards
 from loopwise._syntax.guards import Fetch, Guard, Raised, Reads, Step
-from loopwise._syntax.objects import VALUES, is_container, is_plain_instance
-from loopwise._syntax.source import Owner, owner_of
+from loopwise._syntax.objects import VALUES, is_container, is_plain_instance, reachable
+from loopwise._syntax.source import Owner, has_user_methods, owner_of
 from loopwise._trace.builder import untraced
 from loopwise._trace.scalars import Kind, cast, computed_as, identical, is_scalar, kind_of, wrap
 from loopwise._trace.table import Table
@@ -79,8 +79,7 @@ class Outside:
         """`fetch(holder, key)`, repeated on each call. A container needs `settle` before use."""
         if self._history is None:
             return fetch(holder, key)
-        if not self.holds(holder):  # a class or a module that some guarded value led to
-            self._admit(holder, Step(0, guards.constant, holder), id(holder), Numbers.WATCHED)
+        self._hold(holder)
         place = self._places[id(holder)][1]
         path: Any = place.path, fetch, type(key), key
         if path not in self._results:
@@ -91,6 +90,21 @@ class Outside:
         if isinstance(result := self._results[path], Raised):
             raise result.error
         return result
+
+    def _hold(self, value: Any) -> None:
+        """Start from an object that guarded values have fixed: a class, a module or a key."""
+        if not self.holds(value):
+            self._admit(value, Step(0, guards.constant, value), id(value), Numbers.WATCHED)
+
+    def expose(self, value: Any) -> None:
+        """Note that Python itself gets to use a value, as a key, an index or an argument."""
+        for part in value if isinstance(value, tuple) else [value]:
+            if isinstance(part, slice | tuple):
+                self.expose((part.start, part.stop, part.step) if isinstance(part, slice) else part)
+            elif (isinstance(part, MappingView) and self.holds(part)) or _has_own_protocol(part):
+                self.reads.is_volatile = True
+            else:
+                self.pin(part)
 
     def pin(self, value: object) -> None:
         """Require this very object, where another that holds the same would otherwise do."""
@@ -110,15 +124,18 @@ class Outside:
         """Everything in a container or a plain instance from outside."""
         keys = guards.keys(holder)
         self._guard(holder, guards.same_keys(keys))
-        if isinstance(holder, set):
+        for part in reachable(keys, is_plain_instance):
+            if not isinstance(part, (*VALUES, tuple)):
+                self._hold(part)
+        if isinstance(holder, set | frozenset):
             return dict.fromkeys(keys)
-        fetch = getattr if is_plain_instance(holder) else operator.getitem
+        fetch = getattr if is_plain_instance(holder) else guards.stored_item
         return {key: self.settle(self.read(holder, fetch, key)) for key in keys}
 
     def _copy(self, container: Any) -> Any:
         items = self.items(container)
-        if isinstance(container, set):
-            copy = set(items)
+        if isinstance(container, set | frozenset):
+            copy = type(container)(items)
         else:
             copy = Layout(type(container), tuple(items)).build(items.values())
         self._session.heap.record(copy).is_outside = True
@@ -150,15 +167,21 @@ class Outside:
         if isinstance(value, Raised):
             return value, guards.same_error(value)
         if type(value) in (np.ndarray, np.memmap) and value.dtype.newbyteorder("=") in STORED:
+            if place.numbers is Numbers.CONSTANT:
+                frozen = np.array(value)
+                self._session.heap.record(frozen).is_outside = True
+                return frozen, guards.same_array(frozen)
             type_ = Type(value.dtype.newbyteorder("="), value.shape)
             return self._hide(value, place, type_, weak=False), guards.same_array_type(value)
         if is_scalar(value) and self._is_variable(value, place):
             kind = kind_of(value)
             hidden = self._hide(value, place, Type(_dtype(value)), weak=kind.weak)
-            if not (place.is_argument and place.numbers is Numbers.VARIABLE):
+            # An argument never recompiles, unless it is a flag, which has just the two values.
+            if kind.is_bool or not (place.is_argument and place.numbers is Numbers.VARIABLE):
                 self._session.choices[self.hidden[-1]] = place.path
             return hidden, guards.same_number_type(value)
         if isinstance(value, VALUES) and not isinstance(value, Enum):
+            self.reads.is_volatile |= has_user_methods(value)  # a subclass can do anything
             return value, guards.same_value(value)
         if self.holds(value):
             return value, guards.same_as_step(self._places[id(value)][1].step)
@@ -172,7 +195,7 @@ class Outside:
     def _is_variable(self, number: Any, place: _Place) -> bool:
         assert self._history is not None
         if (
-            isinstance(number, Enum)
+            has_user_methods(number)
             or not guards.fits(number)
             or place.path in self._session.pinned
         ):
@@ -200,6 +223,12 @@ class Outside:
 
 
 _BY_IDENTITY = (type, ModuleType, FunctionType, BuiltinFunctionType, np.ufunc, type(np.where), Enum)
+
+
+def _has_own_protocol(value: Any) -> bool:
+    """Whether hashing, comparing or converting a value runs the user's code."""
+    methods = (getattr(type(value), name, None) for name in ("__hash__", "__eq__", "__index__"))
+    return any(isinstance(f, FunctionType) and owner_of(f) is Owner.USER for f in methods)
 
 
 def _dtype(number: Any) -> DType:

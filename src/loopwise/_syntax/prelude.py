@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import index
 from typing import Any
 
+from loopwise._syntax.objects import is_one_object
+
 MISSING: Any = ...
 
 
@@ -85,7 +87,7 @@ def in_order(
 
 
 def contains(items: Iterable[Any], wanted: Any) -> bool:
-    return any(item == wanted for item in items)
+    return any(is_one_object(item, wanted) or item == wanted for item in items)
 
 
 def range_contains(numbers: range, wanted: int) -> bool:
@@ -95,8 +97,20 @@ def range_contains(numbers: range, wanted: int) -> bool:
     return bool(low <= wanted <= high and (int(wanted) - low) % numbers.step == 0)
 
 
-def sequences_equal(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    return len(a) == len(b) and all(x == y for x, y in zip(a, b, strict=True))
+def compare_sequences(a: Sequence[Any], b: Sequence[Any], compare: Callable[..., Any]) -> Any:
+    for x, y in zip(a, b, strict=False):
+        if not (is_one_object(x, y) or x == y):
+            return compare(x, y)
+    return compare(len(a), len(b))
+
+
+def first(items: Iterable[Any], default: Any = MISSING) -> Any:
+    """`next`, of a generator expression."""
+    for item in items:
+        return item
+    if default is MISSING:
+        raise StopIteration
+    return default
 
 
 def get(mapping: dict[Any, Any], key: Any, default: Any = None) -> Any:
@@ -151,7 +165,9 @@ def comb(n: int, k: int, /) -> int:
 def modular_power(base: int, exponent: int, modulus: int) -> int:
     if modulus == 0:
         raise ValueError("pow() 3rd argument cannot be 0")
-    exponent, modulus = _count(exponent), index(modulus)
+    if exponent < 0:
+        raise ValueError("pow() of traced integers cannot take a modular inverse")
+    exponent, modulus = index(exponent), index(modulus)
     result, base = 1 % modulus, index(base) % modulus
     while exponent:
         if exponent & 1:

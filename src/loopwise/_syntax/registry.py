@@ -11,6 +11,7 @@ from loopwise._environment import describe
 from loopwise._errors import TraceError
 from loopwise._syntax import access, calls, iteration, opaque, prelude
 from loopwise._syntax.deferred import is_traced
+from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
 from loopwise._trace import conversions, python_numbers
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
@@ -36,7 +37,7 @@ def _entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Imp
         try:
             return opaque.call(op, args, kwargs)
         except (ValueError, OverflowError, ZeroDivisionError):
-            if is_numpy or not all(map(is_scalar, args)):
+            if is_numpy or current().is_trying or not all(map(is_scalar, args)):
                 raise
             return on_traced(*args, **kwargs)  # which has inf or NaN for this
 
@@ -60,6 +61,15 @@ def _interpreted(function: Implementation) -> Implementation:
     return lambda *args, **kwargs: calls.call(function, args, kwargs)
 
 
+def _combinatorial(function: Implementation) -> Implementation:
+    def count(*numbers: Any) -> Any:
+        for number in numbers:
+            current().prefer_concrete(number, LONGEST_EXACT_SERIES, numbers=True)
+        return calls.call(function, numbers, {})
+
+    return count
+
+
 def _conversion(special: str, on_scalar: Implementation) -> Implementation:
     def convert(value: Any, /, *args: Any, **kwargs: Any) -> Any:
         if method := access.special_method(value, special):
@@ -75,11 +85,12 @@ _PYTHON: dict[Any, Implementation] = {
         for name, function in python_numbers.MATH.items()
         if hasattr(math, name)
     },
-    **{
-        getattr(math, name): _interpreted(getattr(prelude, name))
-        for name in ("gcd", "lcm", "isqrt", "perm", "comb")
-    },
-    math.factorial: lambda n, /: calls.call(prelude.perm, [n], {}),
+    math.gcd: _interpreted(prelude.gcd),
+    math.lcm: _interpreted(prelude.lcm),
+    math.isqrt: _interpreted(prelude.isqrt),
+    math.comb: _combinatorial(prelude.comb),
+    math.perm: _combinatorial(prelude.perm),
+    math.factorial: _combinatorial(prelude.perm),
     math.prod: _interpreted(prelude.product),
     math.fsum: lambda terms, /: python_numbers.fsum(iteration.items(terms)),
     int: _conversion("__int__", lambda x: conversions.to_int(x)),

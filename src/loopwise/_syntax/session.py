@@ -17,10 +17,13 @@ from loopwise._syntax.frame import Frame
 from loopwise._syntax.heap import Heap
 from loopwise._syntax.outside import History, Outside
 from loopwise._trace.builder import Builder, active
+from loopwise._trace.scalars import Scalar, blame
 
 T = TypeVar("T")
 
 LONGEST_UNROLLED = 4096
+# Powers and factorials of Python integers soon pass 64 bits, and are exact only when concrete.
+LONGEST_EXACT_SERIES = 256
 _UNROLLED_TRIPS = 20_000
 
 # The errors that data can cause. Any other is a mistake in the program, reported when compiling.
@@ -29,10 +32,6 @@ _DATA_ERRORS = (ArithmeticError, LookupError, ValueError, UnboundLocalError, Ass
 
 class Unreachable(BaseException):
     """Ends the trace of a path on which every element has failed."""
-
-
-class _TooLongError(TraceError):
-    pass
 
 
 class Position(NamedTuple):
@@ -60,19 +59,21 @@ class Session(Builder):
         self.has_registrations = history is not None and bool(self.environment._registry_key())
         self.compute_dtype = options.compute_dtype
         self.outside = Outside(self, history)
-        self.heap = Heap(self.locate, self.outside.holds)
+        self.heap = Heap(self.outside.holds)
         self.position: Position | None = None
         self.callers: tuple[Position | None, ...] = ()
         self.origin = Location("<unknown>", 0, "", "")
         self.raised: BaseException | None = None  # by the program's own `raise`
         self.handled: BaseException | None = None  # by the `except` clause that is running
+        self.is_trying = False  # inside `try`, where concrete arithmetic raises as in Python
+        self.overridden: list[Any] = []
         self.open_calls: list[tuple[Any, object]] = []
         # A choice is something that is traced but need not be: a loop over a constant range, or
         # a number from outside. Pinned choices stay concrete.
         self.pinned = pinned
         self.choices: dict[Var, Hashable] = {}
         self.dependencies: dict[Var, Sequence[Value]] = {}  # of loops' parameters
-        self._unrolled_trips = 0
+        self.unrolled_trips = 0
 
     def at(self, frame: Frame, node: Any) -> None:
         if not frame.source.is_library:
@@ -85,9 +86,9 @@ class Session(Builder):
         return LoopSite((*(caller and caller.node for caller in self.callers), node), trips)
 
     def count_unrolled_trip(self) -> None:
-        self._unrolled_trips += 1
-        if self._unrolled_trips > _UNROLLED_TRIPS:
-            raise _TooLongError(
+        self.unrolled_trips += 1
+        if self.unrolled_trips > _UNROLLED_TRIPS:
+            raise TraceError(
                 f"this loop must be unrolled, and has not ended after {_UNROLLED_TRIPS:,} trips",
                 "Write it with `while`, or with `for` over a range or an array.",
             )
@@ -111,6 +112,15 @@ class Session(Builder):
             return fresh
 
         self.append_check(FALSE, Failure(self.locate(), copy), [])
+
+    def prefer_concrete(self, scalar: Scalar, most_trips: int, *, numbers: bool = False) -> None:
+        """Start again, if unrolling short loops, or pinning `numbers`, makes this concrete."""
+        choices = self.choices_behind(blame(scalar))
+        if choices and all(
+            0 < (each.trips or 0) <= most_trips if isinstance(each, LoopSite) else numbers
+            for each in choices
+        ):
+            raise TraceError("this number is needed while compiling", _blame=blame(scalar))
 
     def choices_behind(self, values: Iterable[object]) -> set[Hashable]:
         """The choices to pin so that `values` become concrete; none if that is not enough."""
@@ -158,7 +168,7 @@ def with_retries(trace: Callable[[Session], T], options: Options, history: Histo
                 return trace(session)
         except Exception as caught:
             error = _reported(caught, session)
-        if isinstance(error, _TooLongError):
+        if session.unrolled_trips > _UNROLLED_TRIPS:
             raise previous or error
         if not (choices := session.choices_behind(vars(error).pop("_blame", ()))):
             raise error

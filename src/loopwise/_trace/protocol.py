@@ -42,6 +42,11 @@ UNARY: dict[str, Callable[[Scalar], Scalar]] = {
 }
 
 
+def native_operator(name: str) -> Any:
+    """Python's own function for an operator."""
+    return divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+
 def _operator(function: Callable[[Scalar, Scalar], Scalar], *, reflected: bool = False) -> Any:
     def method(self: Traced, other: Any) -> Any:
         if not is_scalar(other) and not isinstance(other, complex):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from loopwise._errors import TraceError
-from loopwise._ir.graph import Constant, Value, Var
+from loopwise._ir.graph import FALSE, TRUE, Constant, Undefined, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, STORED, DType
 from loopwise._trace.builder import Block, active, check, emit, escape_error
@@ -47,12 +47,14 @@ PYTHON_FLOAT = Kind(FLOAT64, weak=True)
 class Traced:
     """A scalar that is only known at run time. `protocol` gives it a number's methods."""
 
-    __slots__ = ("block", "kind", "var")
+    __slots__ = ("block", "fits", "kind", "var")
 
     def __init__(self, var: Var, weak: bool, block: Block) -> None:
         self.var = var
         self.kind = Kind(var.type.dtype, weak)
         self.block = block
+        # False where this stands for a Python integer that its dtype cannot hold.
+        self.fits: Value = TRUE
 
     def __repr__(self) -> str:
         return f"<traced {self.kind}>"
@@ -89,6 +91,8 @@ def kind_of(scalar: Scalar) -> Kind:
 def describe_type(value: object) -> str:
     if value is None:
         return "None"
+    if isinstance(getattr(value, "kind", None), Kind) and not is_scalar(value):
+        return "an array"
     name = str(kind_of(value)) if is_scalar(value) else type(value).__name__
     return f"an {name}" if name[0] in "aeio" else f"a {name}"
 
@@ -109,7 +113,31 @@ def value_of(scalar: Scalar) -> Value:
         return convert(scalar, kind_of(scalar).dtype)
     if not scalar.block.is_open:
         raise escape_error()
+    if scalar.fits is not TRUE:
+        check(scalar.fits, functools.partial(_does_not_fit, scalar.kind.dtype))
     return scalar.var
+
+
+def _does_not_fit(dtype: DType) -> OverflowError:
+    return OverflowError(
+        f"a Python integer is out of bounds for {dtype}, the dtype that the same value has on "
+        "other paths; give it a NumPy type that holds them all"
+    )
+
+
+def convert_leniently(scalar: Scalar, dtype: DType) -> tuple[Value, Value]:
+    """As `convert`, but tell whether the value fits instead of failing if it does not."""
+    if not isinstance(scalar, Traced):
+        try:
+            return convert(scalar, dtype), TRUE
+        except OverflowError:
+            return Undefined(dtype), FALSE
+    if not scalar.block.is_open:
+        raise escape_error()
+    fits = scalar.fits
+    if scalar.kind == PYTHON_INT and dtype.kind in "iu" and dtype != INT64:
+        fits = emit(op.bitwise_and, fits, _fits_in(scalar.var, dtype))
+    return cast(scalar.var, dtype), fits
 
 
 def convert(scalar: Scalar, dtype: DType) -> Value:
@@ -119,7 +147,7 @@ def convert(scalar: Scalar, dtype: DType) -> Value:
     if isinstance(scalar, Traced):
         value = value_of(scalar)
         if must_fit and dtype != INT64:
-            _check_fits(value, dtype)
+            check(_fits_in(value, dtype), functools.partial(_out_of_bounds, dtype), value)
         return cast(value, dtype)
     if must_fit and not np.iinfo(dtype).min <= scalar <= np.iinfo(dtype).max:
         raise _out_of_bounds(dtype, scalar)
@@ -140,11 +168,11 @@ def cast(value: Value, dtype: DType) -> Value:
     return emit(op.cast, value, dtype=dtype)
 
 
-def _check_fits(value: Value, dtype: DType) -> None:
+def _fits_in(value: Value, dtype: DType) -> Value:
     limits = np.iinfo(dtype)
     above = emit(op.less_equal, Constant(limits.min, INT64), value)
     below = emit(op.less_equal, value, Constant(min(limits.max, 2**63 - 1), INT64))
-    check(emit(op.bitwise_and, above, below), functools.partial(_out_of_bounds, dtype), value)
+    return emit(op.bitwise_and, above, below)
 
 
 def _out_of_bounds(dtype: DType, number: int) -> OverflowError:

@@ -29,7 +29,7 @@ def simplify(
 
 class _Simplifier:
     def __init__(self, known: Mapping[Var, Value], expand: Expand | None) -> None:
-        self.known = known
+        self.known = dict(known)
         self.expand = expand
         self.nodes: list[Node] = []
         self.computed: ChainMap[Hashable, Sequence[Value]] = ChainMap()
@@ -49,7 +49,8 @@ class _Simplifier:
         return rebuilt
 
     def inline(self, region: Region, inputs: Sequence[Value], values: Values) -> list[Value]:
-        values.update(zip(region.params, inputs, strict=True))
+        pairs = zip(region.params, inputs, strict=True)
+        values.update((param, self.known.get(param, value)) for param, value in pairs)
         for node in region.nodes:
             outputs = self.node(node, _look_up(node.inputs, values), values)
             values.update(zip(node.outputs, outputs, strict=True))
@@ -68,7 +69,7 @@ class _Simplifier:
             case Loop() if inputs[1] == FALSE:
                 return inputs[1:]
             case Loop():
-                return self.append(Loop(inputs=inputs, body=self.nested(node.body, values)))
+                return self.loop(node, inputs, values)
             case Call() if node.catches:
                 return self.catching_call(node, inputs, values)
             case Call():
@@ -169,6 +170,20 @@ class _Simplifier:
         outputs = self.append(Branch(inputs=[condition], if_true=if_true, if_false=if_false))
         merged = dict(zip(kept, outputs, strict=True))
         return [merged.get(pair) or self.emit(op.select, condition, *pair) for pair in pairs]
+
+    def loop(self, node: Loop, inputs: list[Value], values: Values) -> Sequence[Value]:
+        body = node.body
+        carried = zip(inputs[2:], body.params[1:], body.results[1:], node.outputs[1:], strict=True)
+        for initial, param, result, output in carried:
+            if not isinstance(initial, Undefined) and result in (
+                initial,
+                param,
+            ):  # it never changes
+                self.known[param] = self.known[output] = initial
+        rebuilt = self.append(Loop(inputs=inputs, body=self.nested(body, values)))
+        for param in body.params:
+            self.known.pop(param, None)
+        return [self.known.pop(old, new) for old, new in zip(node.outputs, rebuilt, strict=True)]
 
     def speculate(self, arm: Region, is_skipped: Value) -> list[Value]:
         """Run an arm for every element. Its checks only bind those that take it."""
