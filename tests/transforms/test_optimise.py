@@ -4,6 +4,13 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from loopwise._ir.ops import primitives as op
+from loopwise._ir.ops.structured import Loop
+from loopwise._ir.types import FLOAT64, Type
+from loopwise._syntax.subgraph import trace_subgraph
+from loopwise._transforms import optimise
+from loopwise._transforms.sink import sink
+from support import assert_matches_python
 
 
 def graph(function, *args):
@@ -67,3 +74,22 @@ def test_counter_from_a_large_constant_is_checked(backend):
         return k
 
     assert lw.elementwise(f, backend=backend).attempt([-1, 2, 3])[1].tolist() == [True, True, False]
+
+
+def test_work_on_the_way_out_of_a_loop_happens_once_after_it():
+    def f(x, scale):
+        trips = 0
+        while x > 0:
+            x, trips = x / 3 - 1, trips + 1
+            if x < 2:
+                return math.sqrt(abs(x)) / (trips + scale)
+        return -1.0
+
+    body = trace_subgraph(f, [Type(FLOAT64)] * 2)
+    for program, is_inside in [(optimise(body), True), (sink(optimise(body)), False)]:
+        (loop,) = (node for node in program.nodes if isinstance(node, Loop))
+        assert (
+            any(getattr(node, "primitive", None) is op.sqrt for node in loop.body.walk())
+            == is_inside
+        )
+    assert_matches_python(f, [0.0, 1.0, 50.0, 1e9], 0.5, backend="native")

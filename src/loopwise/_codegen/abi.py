@@ -2,7 +2,8 @@
 
 `kernel(context, begin, end, worker)` computes the elements from `begin` to `end`, counted in C
 order, and returns how far it got. It never calls Python, so any thread may run any range.
-`work(context, worker)` finishes the worker's own range, then claims chunks until none is left.
+`work(context, worker)` finishes the worker's own range, then claims chunks until none is left:
+from its own share first, so that threads do not fault in the same pages, and then from the others.
 It returns whether it stopped for lack of fuel.
 """
 
@@ -14,25 +15,33 @@ MAX_RANK = 64  # NumPy's own
 
 
 class Context(IntEnum):
-    """What all workers share. Words that they write are in cache lines of their own."""
+    """What all workers share."""
 
-    NEXT = 0  # the first element that no worker has claimed
-    LIMIT = 8  # elements above this are cancelled; -1 cancels them all
-    LOCK = 9  # guards the error record: the next two words and the evidence
-    FAILED = 10  # the lowest element known to have failed, or FOREVER
-    FAILURE = 11  # the number of its failure
-    BODY = 16  # the address of the compiled body
-    SIZE = 17
-    CHUNK = 18
-    LANES = 19
-    RANK = 20
-    INPUT_COUNT = 21
-    OPERAND_COUNT = 22  # inputs, then outputs
-    EVIDENCE_COUNT = 23
-    EVIDENCE_AT = 24  # these three give the positions of parts of variable length
-    SHAPE_AT = 25
-    OPERANDS_AT = 26
-    SHARED = 27  # from here: for each shared input, its address and then its strides in bytes
+    LIMIT = 0  # elements above this are cancelled; -1 cancels them all
+    LOCK = 1  # guards the error record: the next two words and the evidence
+    FAILED = 2  # the lowest element known to have failed, or FOREVER
+    FAILURE = 3  # the number of its failure
+    BODY = 4  # the address of the compiled body
+    SHARES = 5  # their address
+    SHARE_COUNT = 6
+    CHUNK = 7
+    LANES = 8
+    RANK = 9
+    INPUT_COUNT = 10
+    OPERAND_COUNT = 11  # inputs, then outputs
+    EVIDENCE_COUNT = 12
+    EVIDENCE_AT = 13  # these three give the positions of parts of variable length
+    SHAPE_AT = 14
+    OPERANDS_AT = 15
+    SHARED = 16  # from here: for each shared input, its address and then its strides in bytes
+
+
+class Share(IntEnum):
+    """A range of elements that workers claim chunks from."""
+
+    NEXT = 0  # the first that is unclaimed
+    END = 1
+    WORDS = 16  # the distance between shares, which keeps them out of one cache line
 
 
 class Operand(IntEnum):
@@ -51,6 +60,7 @@ class Worker(IntEnum):
     FUEL = 0  # the work it may do before it must return, in `Primitive.cost` for each vector
     BEGIN = 1  # the range it has claimed and not finished
     END = 2
-    FAILED = 3  # where the body has just stopped for a failure, or FOREVER
-    FAILURE = 4
-    EVIDENCE = 5  # from here: the check's evidence, each value in the first bytes of a word
+    HOME = 3  # the share that it starts with
+    FAILED = 4  # where the body has just stopped for a failure, or FOREVER
+    FAILURE = 5
+    EVIDENCE = 6  # from here: the check's evidence, each value in the first bytes of a word

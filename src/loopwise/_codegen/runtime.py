@@ -8,7 +8,7 @@ every layout.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loopwise._codegen.abi import FOREVER, MAX_RANK, TILE, Context, Operand, Worker
+from loopwise._codegen.abi import FOREVER, MAX_RANK, TILE, Context, Operand, Share, Worker
 from loopwise._codegen.llvm_text import RARELY, FunctionText, Register, i64
 
 _TRUE, _FALSE = Register("i1", "true"), Register("i1", "false")
@@ -22,17 +22,29 @@ def runtime_text(triple: str) -> str:
 def _work() -> FunctionText:
     f = FunctionText("i64", "work", "ptr", "ptr", is_public=True)
     context, worker = f.params
-    size, chunk = f.word(context, Context.SIZE), f.word(context, Context.CHUNK)
-    with f.forever() as after:
+    shares, chunk = f.word(context, Context.SHARES, "ptr"), f.word(context, Context.CHUNK)
+    count, exhausted = f.word(context, Context.SHARE_COUNT), f.label()
+
+    def finish_own_range() -> Register:
+        """Tell whether it stopped short, at a failure or above one."""
         end = f.word(worker, Worker.END)
         reached = f.call("i64", "@kernel", context, f.word(worker, Worker.BEGIN), end, worker)
         f.set_word(worker, Worker.BEGIN, reached)
-        f.jump_if(f.compare("slt", reached, end), after)
-        cursor = f.offset(context, "i64", Context.NEXT)
-        begin = f.define("i64", 0, f"atomicrmw add {cursor}, {chunk} monotonic")
-        f.jump_if(f.compare("sge", begin, size), after)
-        f.set_word(worker, Worker.BEGIN, begin)
-        f.set_word(worker, Worker.END, f.intrinsic("smin", f.binary("add", begin, chunk), size))
+        f.jump_if(f.compare("slt", f.word(worker, Worker.FUEL), 0), exhausted)
+        return f.compare("slt", reached, end)
+
+    finish_own_range()
+    with f.count(0, count) as turn:
+        number = f.binary("urem", f.binary("add", f.word(worker, Worker.HOME), turn), count)
+        share = f.offset(shares, f"[{Share.WORDS:d} x i64]", number)
+        cursor, end = f.offset(share, "i64", Share.NEXT), f.word(share, Share.END)
+        with f.forever() as after:
+            begin = f.define("i64", 0, f"atomicrmw add {cursor}, {chunk} monotonic")
+            f.jump_if(f.compare("sge", begin, end), after)
+            f.set_word(worker, Worker.BEGIN, begin)
+            f.set_word(worker, Worker.END, f.intrinsic("smin", f.binary("add", begin, chunk), end))
+            f.jump_if(finish_own_range(), after)
+    f.place(exhausted)
     is_exhausted = f.compare("slt", f.word(worker, Worker.FUEL), 0)
     f.do(f"ret {f.convert('zext', is_exhausted, 'i64')}")
     return f

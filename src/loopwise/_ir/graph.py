@@ -99,15 +99,16 @@ class Region:
 
     def captures(self) -> list[Var]:
         """The enclosing values that this region uses."""
-        defined = set(self.params)
-        used = list(self.results)
-        for node in self.walk():
-            defined.update(node.outputs)
-            used.extend(node.inputs)
-            for region in node.regions:
-                defined.update(region.params)
-                used.extend(region.results)
-        return [var for var in dict.fromkeys(used) if isinstance(var, Var) and var not in defined]
+        defined = {*self.params, *(output for node in self.nodes for output in node.outputs)}
+        return [var for var in self.uses() if var not in defined]
+
+    def uses(self) -> list[Var]:
+        """The variables that its nodes and results use, apart from those of nested regions."""
+        used: list[Value] = []
+        for node in self.nodes:
+            used += node.inputs
+            used += (var for region in node.regions for var in region.captures())
+        return [value for value in dict.fromkeys([*used, *self.results]) if isinstance(value, Var)]
 
 
 def types_of(values: Sequence[Value]) -> list[Type]:

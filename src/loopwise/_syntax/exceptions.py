@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from loopwise._errors import TraceError
 from loopwise._syntax import calls, control, expressions, names, operators, statements
 from loopwise._syntax.deferred import raise_exception
-from loopwise._syntax.frame import FLAGS, JUMPED, Frame
+from loopwise._syntax.frame import FLAGS, JUMPED, RESULT, Frame
 from loopwise._syntax.objects import UNBOUND
 from loopwise._syntax.session import current
 from loopwise._trace.scalars import Traced
@@ -106,7 +106,7 @@ def _finish(node: ast.Try, frame: Frame) -> bool:
     """Run `finally`, and tell whether it jumped, which overrides whatever was under way."""
     if not node.finalbody:
         return False
-    pending = {flag: frame.variables[flag] for flag in FLAGS}
+    pending = {name: frame.variables[name] for name in (*FLAGS, RESULT)}
     names.update(frame, dict.fromkeys(FLAGS, False))
     statements.execute(node.finalbody, frame)
     if isinstance(jumped := frame.variables[JUMPED], Traced):

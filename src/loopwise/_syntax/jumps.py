@@ -10,12 +10,13 @@ from loopwise._ir.ops.structured import UNBOUNDED
 from loopwise._ir.types import INT64
 from loopwise._syntax import control, expressions, iteration, names, statements
 from loopwise._syntax.frame import BROKE, CONTINUED, FLAGS, JUMPED, RESULT, RETURNED, Frame
+from loopwise._syntax.objects import IRRELEVANT
 from loopwise._syntax.session import Unreachable, current
 from loopwise._trace.builder import check
 from loopwise._trace.comparisons import logical_not
 from loopwise._trace.scalars import Scalar, value_of
 
-_NO_JUMP = dict.fromkeys(FLAGS, False)
+_NO_JUMP = {**dict.fromkeys(FLAGS, False), RESULT: IRRELEVANT}
 
 
 def jump(node: ast.Break | ast.Continue | ast.Return, frame: Frame) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from loopwise._backends.interface import Array, Batch
 from loopwise._backends.native.llvm import Library
-from loopwise._codegen.abi import FOREVER, Context, Worker
+from loopwise._codegen.abi import FOREVER, Context, Share, Worker
 
 # Small enough to share uneven work out, and large enough that claiming one costs nothing.
 _CHUNKS = 256
@@ -21,12 +21,28 @@ class Words:
     def __init__(self, words: list[int], keep_alive: object = None) -> None:
         self.words = array("q", words)
         self.address = self.words.buffer_info()[0]
-        self._keep_alive = keep_alive
+        self.keep_alive = [keep_alive]
 
 
-def new_worker(evidence_count: int) -> Words:
-    # The padding keeps two workers out of one cache line.
-    return Words([0] * (Worker.EVIDENCE + evidence_count + 16))
+def new_worker(evidence_count: int, home: int) -> Words:
+    worker = Words([0] * (Worker.EVIDENCE + evidence_count + 16))  # padded to its own cache lines
+    worker.words[Worker.HOME] = home
+    return worker
+
+
+def share_out(context: Words, begin: int, end: int, most: int) -> int:
+    """Divide a range into shares of whole chunks, and return how many there are."""
+    chunk = context.words[Context.CHUNK]
+    chunks = -(-(end - begin) // chunk)
+    count = min(most, chunks)
+    shares = Words([0] * Share.WORDS * count)
+    for number in range(count):
+        low, high = (begin + chunks * n // count * chunk for n in (number, number + 1))
+        shares.words[number * Share.WORDS + Share.NEXT] = low
+        shares.words[number * Share.WORDS + Share.END] = min(high, end)
+    context.words[Context.SHARES], context.words[Context.SHARE_COUNT] = shares.address, count
+    context.keep_alive.append(shares)
+    return count
 
 
 def new_context(batch: Batch, body: Library, lanes: int, evidence_count: int) -> Words:
@@ -36,7 +52,6 @@ def new_context(batch: Batch, body: Library, lanes: int, evidence_count: int) ->
     words = [0] * Context.SHARED
     words[Context.LIMIT] = words[Context.FAILED] = FOREVER
     words[Context.BODY] = body.address
-    words[Context.SIZE] = size
     words[Context.CHUNK] = min(size // (_CHUNKS * lanes) * lanes + lanes, _LARGEST_CHUNK)
     words[Context.LANES] = lanes
     words[Context.RANK] = len(shape)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import threading
 import weakref
 from collections.abc import Callable
@@ -81,31 +82,31 @@ class NativeExecutable:
             key = f"{self._lanes} {self._node.is_batched}\n{format_program(self._node.body)}"
             self._body = _library(self._name, key, self._text, "body", self._target)
         call = context.new_context(batch, self._body, self._lanes, self._evidence_count)
-        self._share_out(call, threads)
+        self._share_out(call, math.prod(batch.shape), threads)
         if (position := call.words[Context.FAILED]) == FOREVER:
             return None
         number = call.words[Context.FAILURE]
         return Failed(position, number, context.evidence(call, self._evidence[number]))
 
-    def _share_out(self, call: Words, threads: int | None) -> None:
-        native_work, size = _runtime(self._target)[0], call.words[Context.SIZE]
+    def _share_out(self, call: Words, size: int, threads: int | None) -> None:
+        native_work = _runtime(self._target)[0]
 
         def work(worker: Words, fuel: int) -> bool:
             worker.words[Worker.FUEL] = fuel
             return bool(native_work(call.address, worker.address))
 
-        own = context.new_worker(self._evidence_count)
+        own = context.new_worker(self._evidence_count, home=0)
         if size // self._lanes * self._vector_cost < _WORTH_WAKING:
             # Loops may still make it long, so start alone, and see how far a little fuel goes.
-            own.words[Worker.END] = call.words[Context.NEXT] = size
+            own.words[Worker.END] = size
             if not work(own, _WORTH_WAKING):
                 return
-            own.words[Worker.END] = call.words[Context.NEXT] = own.words[Worker.BEGIN]
-        chunks = -(-(size - call.words[Context.NEXT]) // call.words[Context.CHUNK])
+        begin = own.words[Worker.END] = own.words[Worker.BEGIN]
+        shares = context.share_out(call, begin, size, threads or pool.default_size())
         tasks = []
         try:
-            for _ in range(min(threads or pool.default_size(), chunks) - 1):
-                helper = context.new_worker(self._evidence_count)
+            for home in range(1, shares):
+                helper = context.new_worker(self._evidence_count, home)
                 tasks.append(pool.Task(functools.partial(work, helper, FOREVER)))
             # Signal handlers only run on the main thread, and only outside native code. So once
             # a call has proved long, that thread hands its share over and waits.
