@@ -2,6 +2,9 @@
 
 from loopwise import xp
 from loopwise._api.function import Function, elementwise
+from loopwise._api.jacobians import grad, hessian, jacobian, value_and_grad, value_and_jacobian
+from loopwise._api.products import jvp, vjp
+from loopwise._api.rules import custom_jvp, implicit, stop_gradient
 from loopwise._environment import Environment, current_environment
 from loopwise._errors import LoopwiseError, StepLimitError, TraceError
 
@@ -14,6 +17,16 @@ __all__ = [
     "StepLimitError",
     "TraceError",
     "current_environment",
+    "custom_jvp",
     "elementwise",
+    "grad",
+    "hessian",
+    "implicit",
+    "jacobian",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "value_and_jacobian",
+    "vjp",
     "xp",
 ]

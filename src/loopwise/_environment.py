@@ -96,7 +96,10 @@ class Environment:
     @property
     def debug(self) -> bool:
         """Whether work is logged to the `loopwise` logger."""
-        return next((each._debug for each in self._lineage() if each._debug is not None), False)
+        for environment in self._lineage():
+            if environment._debug is not None:
+                return environment._debug
+        return False
 
     def register(self, op: Implementation, implementation: Implementation) -> None:
         """Make compiled code call `implementation` wherever it calls `op`.

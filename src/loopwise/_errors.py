@@ -1,7 +1,9 @@
 """The exceptions that loopwise defines, and the source positions they name."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import sys
+from collections.abc import Iterable, Sequence
+from types import TracebackType
+from typing import Any, NamedTuple
 
 
 class Location(NamedTuple):
@@ -57,3 +59,15 @@ class StepLimitError(LoopwiseError):
     __module__ = "loopwise"
 
     index: tuple[int, ...]
+
+
+def traceback_through(locations: Sequence[Location]) -> TracebackType | None:
+    """A traceback that shows these lines."""
+    traceback = None
+    for location in reversed(locations):
+        code = compile("frame = capture()", location.filename, "exec")
+        code = code.replace(co_name=location.function, co_firstlineno=max(location.line, 1))
+        namespace: dict[str, Any] = {"capture": lambda: sys._getframe(1)}
+        exec(code, namespace)
+        traceback = TracebackType(traceback, namespace["frame"], -1, location.line)
+    return traceback

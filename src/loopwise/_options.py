@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BACKENDS = ("native", "numpy", "python")
+BACKENDS = ("native", "numpy", "torch", "jax", "python")
 
 
 class Options(NamedTuple):
@@ -25,7 +25,7 @@ class Options(NamedTuple):
     def key(self) -> tuple[object, ...]:
         """Equal for options that compile alike. The float64 dtype would equal `None`."""
         dtype = None if self.compute_dtype is None else self.compute_dtype.char
-        return self.backend == "numpy", dtype, self.fast_math, self.max_steps, self.on_error
+        return self.backend, self.threads, dtype, self.fast_math, self.max_steps, self.on_error
 
 
 def validated(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,11 @@ class Layout(NamedTuple):
     type: Any
     keys: tuple[Any, ...]
 
+    def path_to(self, path: str, key: Any) -> str:
+        """How a child is spelled in Python."""
+        is_indexed = issubclass(self.type, tuple | list | dict)
+        return f"{path}[{key!r}]" if is_indexed else f"{path}.{key}"
+
     def build(self, children: Iterable[Any]) -> Any:
         if self.type in (tuple, list):
             return self.type(children)
@@ -72,9 +77,8 @@ class Structure:
         if self.layout is None:
             yield root
             return
-        indexed = issubclass(self.layout.type, tuple | list | dict)
         for key, child in zip(self.layout.keys, self.children, strict=True):
-            yield from child.paths(f"{root}[{key!r}]" if indexed else f"{root}.{key}")
+            yield from child.paths(self.layout.path_to(root, key))
 
 
 LEAF = Structure()

@@ -260,6 +260,8 @@ def test_sentinel_that_does_not_fit_fails_only_where_it_is_used(backend):
     with pytest.raises(OverflowError, match="out of bounds for uint8") as caught:
         f(np.uint8([7, 1]))
     assert caught.value.index == (1,)
+    returned = lw.elementwise(lambda n: n if n > 5 else -1, backend=backend)
+    assert returned.attempt(np.uint8([7, 1]))[1].tolist() == [True, False]
 
 
 def test_count_has_the_step_limit(backend):

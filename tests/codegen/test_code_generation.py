@@ -10,7 +10,7 @@ from loopwise._backends.native.target import Target, compiling_for
 from loopwise._codegen.instructions import INSTRUCTIONS
 from loopwise._codegen.runtime import runtime_text
 from loopwise._ir.ops.primitive import PRIMITIVES
-from loopwise._ir.ops.primitives import index
+from loopwise._ir.ops.primitives import DERIVATIVE_ONLY, index
 from loopwise._math import COMPOSED
 from support import AARCH64, RUNNABLE_TARGETS
 
@@ -26,7 +26,7 @@ def everything(x):
 
 
 def test_every_primitive_has_an_instruction_or_a_composition():
-    assert {*INSTRUCTIONS, *COMPOSED, index} == set(PRIMITIVES.values())
+    assert {*INSTRUCTIONS, *COMPOSED, *DERIVATIVE_ONLY, index} == set(PRIMITIVES.values())
 
 
 @pytest.mark.parametrize("target", RUNNABLE_TARGETS, ids=lambda target: target.cpu)

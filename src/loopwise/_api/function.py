@@ -1,8 +1,9 @@
 """`Function`, and the decorator that makes one."""
 
 import functools
+import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import Any, overload
 
@@ -50,7 +51,9 @@ class Function(StandIn):
         self._programs = Programs()
         self._receiver: tuple[Any, ...] = ()
         self._original: Function | None = None
-        source.remember(fn)
+        self._derivatives: dict[Hashable, Function] = {}
+        self._derived_from: tuple[Function, Any] | None = None
+        source.remember(inspect.unwrap(fn))
 
     @property
     def py_func(self) -> Callable[..., Any]:
@@ -71,17 +74,19 @@ class Function(StandIn):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Describe how a call with these arguments would run, without running it."""
-        arguments, _, _, request = self._prepare(args, kwargs, reports_success=False)
+        arguments, _, request = self._prepare(args, kwargs, reports_success=False)
         backend = request.options.backend or "native"
         if backend == "python":
             facts = {"backend": backend, "lanes": "1", "loops": "run by CPython"}
             return Explanation(self.__name__, facts, "", None)
-        program, _ = self._programs.find(self._py_func, self.__name__, arguments, request)
-        facts = {"backend": backend, **program.executable.describe(request.options.threads)}
-        if program.trace.reads.is_volatile:
+        trace, arrays = self._programs.find(self._py_func, self.__name__, arguments, request)
+        variant = trace.kernel.variant([array.ndim for array in arrays])
+        facts = {"backend": backend, **variant.executable.describe(request.options.threads)}
+        if trace.reads.is_volatile:
             facts["traced"] = "on every call, since it runs code whose reads cannot be watched"
-        graph = format_program(program.trace.program)
-        return Explanation(self.__name__, facts, graph, program.executable)
+        return Explanation(
+            self.__name__, facts, format_program(variant.program), variant.executable
+        )
 
     def with_options(self, **options: Any) -> "Function":
         """Return a copy with these options in place of its own."""
@@ -101,9 +106,24 @@ class Function(StandIn):
         variant.__wrapped__ = variant.py_func  # type: ignore[attr-defined]
         return variant
 
+    def _derivative(self, request: Any) -> "Function":
+        """This one's decorator, applied to `request.of(py_func)`."""
+        original = self._original or self
+        if request not in original._derivatives:
+            derived = original._variant(original._settings, ())
+            derived._py_func = request.of(original._py_func)
+            derived.__name__ = derived.__qualname__ = derived._py_func.__name__
+            derived._programs, derived._derivatives = Programs(), {}
+            derived._original, derived._derived_from = None, (original, request)
+            original._derivatives[request] = derived
+        derived = original._derivatives[request]
+        return derived if self is original else derived._variant(self._settings, self._receiver)
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         if self._original:
             return Function._variant, (self._original, self._settings, self._receiver)
+        if self._derived_from:
+            return Function._derivative, self._derived_from
         if self._is_importable():
             return self.__qualname__
         keywords: dict[str, Any] = {**self._parameters.declared, **dict(self._settings)}
@@ -123,19 +143,17 @@ class Function(StandIn):
             return self._inline(args, kwargs, reports_success)
         if python.IS_RUNNING.get():
             return self._call_from_python(args, kwargs, reports_success)
-        arguments, shape, out, request = self._prepare(args, kwargs, reports_success)
+        arguments, out, request = self._prepare(args, kwargs, reports_success)
+        find = functools.partial(
+            self._programs.find, self._py_func, self.__name__, arguments, request
+        )
         if request.options.backend == "python":
-            result = running.run_in_python(self._py_func, arguments, shape, out, request)
-            if result is not NotImplemented:
-                return result
-        program, hidden = self._programs.find(self._py_func, self.__name__, arguments, request)
-        if request.options.backend == "python":
-            return running.all_failed(program, shape, out)
-        return running.run_program(program, hidden, arguments, shape, out, request.options)
+            return running.run_in_python(self._py_func, arguments, out, request, lambda: find()[0])
+        return running.run(*find(), out)
 
     def _prepare(
         self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool
-    ) -> tuple[Arguments, tuple[int, ...], running.Out, Request]:
+    ) -> tuple[Arguments, running.Out, Request]:
         out: running.Out = ()
         if "out" in kwargs and "out" not in self._parameters.names:
             given = kwargs.pop("out")
@@ -147,7 +165,7 @@ class Function(StandIn):
             settings["on_error"] = "nan"
         out_types = tuple(None if array is None else array.dtype.type for array in out)
         request = Request(current_environment()._resolve(settings), reports_success, out_types)
-        return arguments, running.batch_shape(arguments, out), out, request
+        return arguments, out, request
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any], reports_success: bool) -> Any:
         outside = current().outside

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._backends.interface import Array
+from loopwise import _hosts as hosts
 from loopwise._hosts import numpy as host
 from loopwise._syntax.binding import binder
+from loopwise._syntax.guards import ArrayType
 from loopwise._syntax.outside import Numbers
 from loopwise._trees import LEAF, Structure, flatten
 
@@ -89,6 +90,13 @@ class Parameters:
                 return name
         return ""
 
+    def path_at(self, position: int) -> str:
+        """How messages spell a positional argument."""
+        name = self.name_at(position)
+        number = self.names.index(name)
+        is_variadic = self.kinds[number] is Parameter.VAR_POSITIONAL
+        return f"{name}[{position - number}]" if is_variadic else name
+
     def unbind(self, values: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
         """The inverse of `bind`."""
         args: list[Any] = []
@@ -130,7 +138,8 @@ class Arguments:
         has_receiver: bool,
     ) -> None:
         self.parameters = parameters
-        self.arrays: list[Array] = []
+        self.arrays: list[Any] = []
+        self.types: list[ArrayType] = []
         self.roots: list[Any] = []
         self._structures: list[Structure] = []
         self._leaves: list[Numbers | None] = []  # for a root, what its numbers are; else `None`
@@ -155,15 +164,17 @@ class Arguments:
         self.key = tuple(self._key)
 
     def _add_leaf(self, leaf: Any, name: str) -> None:
-        is_numpy = isinstance(leaf, np.ndarray | np.generic)
-        if not is_numpy and isinstance(leaf, int | float):
+        is_array = isinstance(leaf, np.ndarray | np.generic)
+        if not is_array and isinstance(leaf, int | float):
             self._add_root(leaf, Numbers.VARIABLE)
-        elif not is_numpy and (isinstance(leaf, str | Enum | np.dtype | None) or callable(leaf)):
+        elif not is_array and (isinstance(leaf, str | Enum | np.dtype | None) or callable(leaf)):
             self._add_root(leaf, Numbers.WATCHED)
         else:
-            self.arrays.append(host.as_array(leaf, name))
+            array, type = hosts.as_array(leaf, name)
+            self.arrays.append(array)
+            self.types.append(type)
             self._leaves.append(None)
-            self._key.append(host.native_dtype(self.arrays[-1]))
+            self._key.append((type.dtype, type.weak))
 
     def _add_root(self, value: Any, numbers: Numbers) -> None:
         self.roots.append(value)
@@ -194,7 +205,14 @@ class Arguments:
     def array_names(self) -> list[str]:
         return [path for path, leaf in zip(self._paths(), self._leaves, strict=True) if not leaf]
 
+    def root_names(self) -> list[str]:
+        return [path for path, leaf in zip(self._paths(), self._leaves, strict=True) if leaf]
+
+    def by_name(self, scalars: Iterable[Any]) -> dict[str, Any]:
+        """Every leaf, in order, with these in place of the arrays."""
+        return dict(zip(self._paths(), self._interleave(scalars, self.roots), strict=True))
+
     def numbers(self, scalars: Iterable[Any]) -> dict[str, Any]:
         """The arguments that are numbers, for one element, by name."""
-        pairs = zip(self._paths(), self._interleave(scalars, self.roots), strict=True)
-        return {name: value for name, value in pairs if isinstance(value, int | float | np.generic)}
+        named = self.by_name(scalars).items()
+        return {name: value for name, value in named if isinstance(value, int | float | np.generic)}

@@ -1,7 +1,8 @@
 """Traces a function into a program, or into the program that is calling it."""
 
+import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,54 +10,42 @@ import numpy as np
 
 from loopwise._api.parameters import Arguments, Parameters, Role
 from loopwise._api.precision import cast_floats, result_dtype
+from loopwise._api.results import Results, checked
+from loopwise._backends.kernel import Kernel, Label
+from loopwise._backends.native import target
 from loopwise._errors import Location, TraceError
-from loopwise._hosts.numpy import native_dtype
 from loopwise._ir.graph import Region, Value, Var
-from loopwise._ir.ops.structured import Map
+from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import DType, Type
 from loopwise._ir.verifier import verified
 from loopwise._options import Options
 from loopwise._syntax import calls, control
 from loopwise._syntax.guards import Reads
-from loopwise._syntax.objects import IRRELEVANT, usable
+from loopwise._syntax.objects import IRRELEVANT
 from loopwise._syntax.outside import History, Numbers
 from loopwise._syntax.session import Session, Unreachable, current, with_retries
+from loopwise._trace.builder import emit
 from loopwise._trace.comparisons import where
 from loopwise._trace.conversions import astype
 from loopwise._trace.scalars import (
     Kind,
     cast,
-    computed_as,
-    describe_type,
     is_scalar,
     kind_of,
     value_of,
     wrap,
 )
 from loopwise._trace.table import Table
-from loopwise._transforms import optimise
-from loopwise._trees import Layout, Structure, flatten, is_record, map_leaves, split
-
-
-@dataclass(frozen=True)
-class Results:
-    """The form of a function's results. Each leaf is an output, or else a fixed string or None."""
-
-    structure: Structure
-    fixed: dict[int, str | None]
-
-    def build(self, outputs: Sequence[Any]) -> Any:
-        leaves = list(outputs)
-        for position, value in self.fixed.items():
-            leaves.insert(position, value)
-        return self.structure.build(iter(leaves))
+from loopwise._transforms import tidy
+from loopwise._trees import map_leaves
 
 
 @dataclass(frozen=True)
 class Trace:
-    program: Region  # one map
+    kernel: Kernel  # its inputs are the batched arrays, and then the hidden arguments
     results: Results
     reads: Reads
+    positions: dict[str, int]  # of the inputs that are arguments or parts of them, by their paths
 
 
 class Request(NamedTuple):
@@ -77,29 +66,26 @@ def trace(
     """Return the trace, and the hidden arguments for this call."""
 
     def attempt(session: Session) -> tuple[Trace, list[Any]]:
-        if code := getattr(function, "__code__", None):
+        if code := getattr(inspect.unwrap(function), "__code__", None):
             session.origin = Location(code.co_filename, code.co_firstlineno, name, "")
-        return _trace_map(
-            session, function, name, arguments, request
-        ), session.outside.hidden_values
+        traced = _trace_kernel(session, function, name, arguments, request)
+        return traced, session.outside.hidden_values
 
     return with_retries(attempt, request.options, history)
 
 
-def _trace_map(
+def _trace_kernel(
     session: Session, function: Any, name: str, arguments: Arguments, request: Request
 ) -> Trace:
     outside, compute_dtype = session.outside, request.options.compute_dtype
-    params = [Var(Type(native_dtype(array))) for array in arguments.arrays]
-    floats = [Kind(param.type.dtype) for param in params if param.type.dtype.kind == "f"]
-    scalars = [wrap(cast(param, computed_as(param.type.dtype))) for param in params]
-    roots = zip(
-        [*arguments.roots, function], [*arguments.root_numbers, Numbers.WATCHED], strict=True
-    )
-    *others, callee = [outside.root(position, *root) for position, root in enumerate(roots)]
-    args, kwargs = arguments.rebuild(
-        cast_floats(scalars, compute_dtype, []), map(outside.settle, others)
-    )
+    kinds = [Kind(type.dtype, type.weak) for type in arguments.types]
+    params = [Var(Type(kind.dtype)) for kind in kinds]
+    scalars = [wrap(cast(p, k.computed), k.weak) for p, k in zip(params, kinds, strict=True)]
+    roots = zip(arguments.roots, arguments.root_numbers, arguments.root_names(), strict=True)
+    others = [outside.root(position, *root) for position, root in enumerate(roots)]
+    callee = outside.root(len(others), function, Numbers.WATCHED, "")
+    scalars = cast_floats(scalars, compute_dtype, [])
+    args, kwargs = arguments.rebuild(scalars, map(outside.settle, others))
 
     def body() -> Any:
         result, ok = _run(name, lambda: calls.call(callee, args, kwargs), request.options)
@@ -110,17 +96,32 @@ def _trace_map(
         placeholders: list[Any] = [np.False_ for _ in request.out_dtypes] or [math.nan]
         placeholder = placeholders[0] if len(placeholders) == 1 else tuple(placeholders)
         path.result = (placeholder, False) if request.reports_success else placeholder
-    leaves, structure = flatten(path.result)
-    fixed = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, str | None)}
-    values = [value_of(leaf) for n, leaf in enumerate(leaves) if n not in fixed]
-    floats += outside.argument_floats
+    results, numbers = Results.of(path.result)
+    floats = [*(kind for kind in kinds if kind.is_float), *outside.argument_floats]
+    values = [value_of(number) for number in numbers]
     values = [cast(v, result_dtype(v.type.dtype, floats, compute_dtype)) for v in values]
-    values = _cast_for_out(values, request)
+    region = session.root.region([*params, *outside.hidden], _cast_for_out(values, request))
 
-    inputs = [Var(param.type.batched()) for param in params] + [Var(v.type) for v in outside.hidden]
-    node = Map(inputs=inputs, body=session.root.region([*params, *outside.hidden], values))
-    program = verified(Region(inputs, [node], node.define_outputs()))
-    return Trace(optimise(program), Results(structure, fixed), outside.reads)
+    paths = [*arguments.array_names(), *outside.hidden_labels]
+    positions = {path: position for position, path in enumerate(paths) if path}
+    kernel = Kernel(
+        name,
+        tidy(verified(region)),
+        request.options,
+        target.current(),
+        tuple(_labels(arguments, positions, region)),
+        usually_shared=(*[False] * len(params), *[True] * len(outside.hidden)),
+        summed_to=(None,) * len(region.results),
+    )
+    return Trace(kernel, results, outside.reads, positions)
+
+
+def _labels(arguments: Arguments, positions: dict[str, int], region: Region) -> Iterator[Label]:
+    for path, value in arguments.by_name(arguments.arrays).items():
+        if path in positions and not region.params[positions[path]].type.shape:
+            yield Label(path, positions[path])
+        elif isinstance(value, int | float | np.generic):
+            yield Label(path, None, value)
 
 
 def _cast_for_out(values: list[Value], request: Request) -> list[Value]:
@@ -143,36 +144,18 @@ def check_out(results: Sequence[DType], out: Sequence[DType | None]) -> None:
 def _run(name: str, call: Callable[[], Any], options: Options) -> tuple[Any, Any]:
     """The result and whether the element succeeded, under the current `on_error`."""
     if options.on_error == "raise":
-        return _as_result(name, call()), True
-    result, ok = control.catching(name, lambda: _as_result(name, call()))
+        return checked(name, call()), True
+    result, ok = control.catching(name, lambda: checked(name, call()))
 
     def or_nan(leaf: Any) -> Any:
         if not is_scalar(leaf):
             return leaf
         kind = kind_of(leaf)
-        return where(ok, leaf, kind.type(math.nan if kind.is_float else 0))
+        if not kind.is_float:
+            return where(ok, leaf, kind.type(0))
+        return wrap(emit(op.nan_unless, value_of(ok), value_of(leaf)), kind.weak)
 
     return map_leaves(or_nan, math.nan if result is IRRELEVANT else result), ok
-
-
-def _as_result(name: str, value: Any) -> Any:
-    """Check a result, and read the fields of any record in it that came from outside."""
-    outside = current().outside
-    if is_record(value) and outside.holds(value):
-        fields = outside.items(value)
-        value = Layout(type(value), tuple(fields)).build(fields.values())
-    if parts := split(value):
-        return parts[0].build([_as_result(name, child) for child in parts[1]])
-    if isinstance(value, np.ndarray) and not value.ndim:
-        value = value[()]
-    if is_scalar(value):
-        value_of(value)  # a Python integer may be too large
-    elif not isinstance(usable(value), str | None):
-        raise TraceError(
-            f"{name} returns {describe_type(value)}",
-            "Return real numbers, alone or in tuples, lists, dicts or dataclasses.",
-        )
-    return value
 
 
 def inline(

@@ -20,7 +20,7 @@ _BLOCK = 2**14
 
 
 class EagerExecutable:
-    def __init__(self, node: Map) -> None:
+    def __init__(self, name: str, node: Map, target: object) -> None:
         self._body = node.body
         self.failure_numbers = {failure: n for n, failure in enumerate(failures(node.body))}
         self.captures = functools.cache(Region.captures)

@@ -1,1 +1,87 @@
 """Whose arrays these are."""
+
+import functools
+import importlib
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from loopwise._backends.interface import Array
+from loopwise._backends.kernel import Kernel
+from loopwise._hosts import numpy
+from loopwise._syntax.guards import ArrayType
+
+
+class Host(Protocol):
+    """An array library. Wherever it takes several arrays, some may be NumPy's."""
+
+    name: str
+
+    def describe(self, array: Any) -> ArrayType:
+        """Raises `TypeError`, which the caller adds a name to, for one that cannot be used."""
+
+    def call(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
+        """Run a kernel as one of the library's own operations, with its derivatives."""
+
+    def stack(self, arrays: Sequence[Any]) -> Any:
+        """Along a new last axis."""
+
+    def zeros(self, like: Any) -> Any: ...
+
+    def to_numpy(self, array: Any) -> Array:
+        """For the `python` backend. Raises if that would lose a derivative."""
+
+    def from_numpy(self, array: Array, beside: Sequence[Any]) -> Any:
+        """On the device of the arrays that it goes `beside`."""
+
+
+def host_of(value: object) -> Host | None:
+    """The library of an array that is not NumPy's. A library is never imported to find out."""
+    return _host_of_class(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1024)
+def _host_of_class(cls: type) -> Host | None:
+    packages = {base.__module__.partition(".")[0] for base in cls.__mro__}
+    names = {(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__}
+    if ("torch", "Tensor") in names:
+        module = "torch"
+    elif names & {("jax", "Tracer"), ("jax", "Array"), ("jaxlib", "ArrayImpl")}:
+        module = "jax"
+    elif hasattr(cls, "__array_namespace__") and not packages & {"numpy", "loopwise"}:
+        module = "array_api"
+    else:
+        return None
+    host: Host = importlib.import_module(f"{__name__}.{module}").HOST
+    return host
+
+
+def describe(value: object) -> ArrayType | None:
+    host = host_of(value)
+    return host.describe(value) if host else None
+
+
+def choose(arrays: Iterable[Any]) -> Host:
+    """NumPy's arrays mix with any others, and those with no third kind."""
+    chosen: Host = numpy.HOST
+    for array in arrays:
+        if type(array) is not np.ndarray and (host := host_of(array)) and host is not chosen:
+            if chosen is not numpy.HOST:
+                raise TypeError(
+                    f"arrays from {chosen.name} and from {host.name} cannot be mixed in one call; "
+                    "convert one kind, counting any that the function reads from outside"
+                )
+            chosen = host
+    return chosen
+
+
+def as_array(value: Any, name: str) -> tuple[Any, ArrayType]:
+    """A batched argument as some library's array."""
+    if type(value) is np.ndarray or not (host := host_of(value)):
+        array = numpy.as_array(value, name)
+        return array, numpy.HOST.describe(array)
+    try:
+        return value, host.describe(value)
+    except TypeError as error:
+        raise TypeError(f"argument {name!r}: {error}") from None

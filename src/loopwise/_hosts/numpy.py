@@ -1,12 +1,14 @@
 """NumPy as the host: takes arrays in, broadcasts them, and finds room for the results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from loopwise._backends.interface import Array, Batch
+from loopwise._backends.interface import Array
+from loopwise._backends.kernel import Kernel
 from loopwise._ir.types import STORED, DType
+from loopwise._syntax.guards import ArrayType
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -16,7 +18,7 @@ def as_array(value: Any, name: str) -> Array:
             value
         ):
             raise TypeError(
-                f"argument {name!r} is a {_class_name(value)}; pass a NumPy array, a list or a "
+                f"argument {name!r} is a {_class_name(value)}; pass an array, a list or a "
                 "number, or name the parameter in shared= or static="
             )
         try:
@@ -62,23 +64,6 @@ def native_dtype(array: Array) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
-def broadcast_shape(arrays: Sequence[Array], names: Callable[[], Sequence[str]]) -> tuple[int, ...]:
-    shape: tuple[int, ...] = ()
-    for array in arrays:
-        if array.shape == shape or not shape:
-            shape = array.shape
-            continue
-        rank = max(len(shape), array.ndim)
-        a, b = ((1,) * (rank - len(each)) + each for each in (shape, array.shape))
-        if any(1 != m != n != 1 for m, n in zip(a, b, strict=True)):
-            shapes = (
-                f"{name!r} has shape {x.shape}" for name, x in zip(names(), arrays, strict=True)
-            )
-            raise ValueError(f"the arguments do not broadcast: {', '.join(shapes)}")
-        shape = tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
-    return shape
-
-
 def as_outputs(out: Any) -> tuple[Array | None, ...]:
     """The arrays of `out=`. `None` leaves that result to be allocated."""
     arrays = out if isinstance(out, tuple) else (out,)
@@ -94,42 +79,26 @@ def as_outputs(out: Any) -> tuple[Array | None, ...]:
     return arrays
 
 
-def prepare(
-    shape: tuple[int, ...],
-    inputs: Sequence[Array],
-    shared: Sequence[Array],
-    dtypes: Sequence[DType],
-    out: Sequence[Array | None],
-) -> Batch:
-    """Allocate the results that `out` does not hold, and copy the inputs that it would clobber."""
-    given = [array for array in out if array is not None]
-    if not given:
-        return Batch(shape, inputs, shared, [np.empty(shape, dtype) for dtype in dtypes])
-    for array in given:
-        if array.shape != shape:
-            raise ValueError(f"'out' has shape {array.shape}, but the result has shape {shape}")
-    inputs = [
-        x.copy() if any(_clobbers(o, x, is_batched=True) for o in given) else x for x in inputs
-    ]
-    shared = [
-        x.copy() if any(_clobbers(o, x, is_batched=False) for o in given) else x for x in shared
-    ]
-    outputs = [
-        np.empty(shape, d) if o is None else np.asarray(o) for o, d in zip(out, dtypes, strict=True)
-    ]
-    return Batch(shape, inputs, shared, outputs)
+class NumpyHost:
+    name = "NumPy"
+
+    def describe(self, array: Array) -> ArrayType:
+        return ArrayType(native_dtype(array), array.shape)
+
+    def call(self, kernel: Kernel, arrays: Sequence[Array]) -> list[Any]:
+        return [each if each.ndim else each[()] for each in kernel.run(arrays)]
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        return np.stack(arrays, axis=-1)
+
+    def zeros(self, like: Array) -> Any:
+        return np.zeros_like(like)[()]
+
+    def to_numpy(self, array: Array) -> Array:
+        return array
+
+    def from_numpy(self, array: Array, beside: Sequence[Any]) -> Array:
+        return array
 
 
-def _clobbers(output: Array, source: Array, *, is_batched: bool) -> bool:
-    if not np.may_share_memory(output, source):
-        return False
-    if is_batched and _layout(output) == _layout(source):  # each element is read, then written
-        return False
-    try:
-        return bool(np.shares_memory(output, source, max_work=1000))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
-
-def _layout(array: Array) -> tuple[object, ...]:
-    return array.ctypes.data, array.shape, array.strides, array.itemsize
+HOST = NumpyHost()

@@ -102,6 +102,10 @@ class Region:
         defined = {*self.params, *(output for node in self.nodes for output in node.outputs)}
         return [var for var in self.uses() if var not in defined]
 
+    def closed(self) -> "Region":
+        """The same, with its captures as further parameters."""
+        return Region([*self.params, *self.captures()], self.nodes, self.results)
+
     def uses(self) -> list[Var]:
         """The variables that its nodes and results use, apart from those of nested regions."""
         used: list[Value] = []

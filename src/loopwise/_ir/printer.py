@@ -47,7 +47,9 @@ class _Printer:
                 name = f"check#{self.failures[node.failure]}"
                 return _tagged(name, recoverable=node.recoverable)
             case Call():
-                return _tagged(f"call {node.name}", catches=node.catches, rare=node.rare)
+                return _tagged(
+                    f"call {node.name}", catches=node.catches, rare=node.rare, rule=bool(node.rule)
+                )
         return {Loop: "loop", Branch: "branch", Map: "map"}[type(node)]
 
     def define(self, variables: Sequence[Var]) -> str:

@@ -18,7 +18,9 @@ def verified(program: Region) -> Region:
 
 def verify(program: Region) -> None:
     """Raise `GraphError` unless every value is defined once, before use, with the right type."""
-    _verify_region(program, set(), caught=False)
+    # A part of a program may be inside a call that catches; a whole one is a map.
+    is_whole = any(isinstance(node, Map) for node in program.nodes)
+    _verify_region(program, set(), caught=not is_whole)
 
 
 def _verify_region(region: Region, enclosing: set[Var], *, caught: bool) -> None:

@@ -253,6 +253,10 @@ def _widen(merger: Merger, carried: dict[Hashable, _Carried], path: Path) -> boo
     return any(slot.template is not old[name] for name, slot in carried.items())
 
 
+def changes_anything(path: Path) -> bool:
+    return any(_changed_keys(contents(holder), after) for holder, after in path.changes.values())
+
+
 def catching(name: str, body: Callable[[], Any]) -> tuple[Any, Scalar]:
     """Run `body`, and tell for each element whether it got through without a recoverable failure.
 
@@ -261,7 +265,7 @@ def catching(name: str, body: Callable[[], Any]) -> tuple[Any, Scalar]:
     session = current()
     merger = Merger(session, ())
     path = explore(session, body, [])
-    if any(_changed_keys(contents(holder), after) for holder, after in path.changes.values()):
+    if changes_anything(path):
         raise TraceError(
             f"{name} goes on after failures, so it cannot change its caller's variables",
             "Return the new values instead.",

@@ -17,6 +17,17 @@ Guard = Callable[[Any, list[Any]], bool]  # given a step's value, and those of t
 _LONG_LIST = 64
 
 
+class ArrayType(NamedTuple):
+    """What a trace depends on in an array, of any library."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    weak: bool = False  # it stands for a Python number, as JAX's can
+
+
+Describe = Callable[[Any], ArrayType | None]  # for the arrays of libraries other than NumPy
+
+
 class Raised(NamedTuple):
     """The value of a step that failed. `hasattr` and `try` make that something to depend on."""
 
@@ -33,7 +44,8 @@ class Step(NamedTuple):
 @dataclass
 class Reads:
     steps: list[Step] = field(default_factory=list)
-    hidden: list[tuple[int, DType]] = field(default_factory=list)
+    # For each hidden argument, its step, and the dtype of the NumPy array to make of it, if any.
+    hidden: list[tuple[int, DType | None]] = field(default_factory=list)
     # Code that the interpreter could not watch may have read something, so nothing is kept.
     is_volatile: bool = False
 
@@ -48,7 +60,11 @@ class Reads:
             if not guard(value, values):
                 return None
             values.append(value)
-        return [np.asarray(values[step], dtype) for step, dtype in self.hidden]
+        return [as_argument(values[step], dtype) for step, dtype in self.hidden]
+
+
+def as_argument(value: Any, dtype: DType | None) -> Any:
+    return value if dtype is None else np.asarray(value, dtype)
 
 
 def itself(holder: Any, key: None) -> Any:

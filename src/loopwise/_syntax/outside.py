@@ -17,11 +17,11 @@ import numpy as np
 from loopwise._ir.graph import Var
 from loopwise._ir.types import STORED, DType, Type
 from loopwise._syntax import guards
-from loopwise._syntax.guards import Fetch, Guard, Raised, Reads, Step
+from loopwise._syntax.guards import Describe, Fetch, Guard, Raised, Reads, Step
 from loopwise._syntax.objects import VALUES, is_container, is_plain_instance, reachable
 from loopwise._syntax.source import Owner, has_user_methods, owner_of
 from loopwise._trace.builder import untraced
-from loopwise._trace.scalars import Kind, cast, computed_as, identical, is_scalar, kind_of, wrap
+from loopwise._trace.scalars import Kind, cast, identical, is_scalar, kind_of, wrap
 from loopwise._trace.table import Table
 from loopwise._trees import Layout, is_record
 
@@ -43,12 +43,14 @@ class _Place:
     path: Hashable  # names the same place in every trace
     numbers: Numbers
     is_argument: bool = False
+    label: str = ""  # within an argument, how it is spelled in Python
 
 
 @dataclass
 class History:
-    """What earlier traces of a function have read."""
+    """What earlier traces of a function have read, and how to recognise other libraries' arrays."""
 
+    describe: Describe
     numbers: dict[Hashable, Any] = field(default_factory=dict)
     changed: set[Hashable] = field(default_factory=set)
 
@@ -60,6 +62,7 @@ class Outside:
         self.reads = Reads()
         self.hidden: list[Var] = []
         self.hidden_values: list[Any] = []
+        self.hidden_labels: list[str] = []
         self.argument_floats: list[Kind] = []
         self._session = session
         self._history = history
@@ -70,10 +73,16 @@ class Outside:
     def holds(self, value: object) -> bool:
         return id(value) in self._places
 
-    def root(self, position: int, value: Any, numbers: Numbers) -> Any:
+    def is_read_piecemeal(self, container: object) -> bool:
+        """One in an argument is read whole, so that each number in it is one hidden argument."""
+        return (
+            self.holds(container) and self._places[id(container)][1].numbers is not Numbers.VARIABLE
+        )
+
+    def root(self, position: int, value: Any, numbers: Numbers, label: str) -> Any:
         """Take in one of the values that each call starts its steps from."""
         step = Step(0, operator.getitem, position)
-        return self._admit(value, step, position, numbers, is_argument=True)
+        return self._admit(value, step, position, numbers, is_argument=True, label=label)
 
     def read(self, holder: Any, fetch: Fetch, key: Any = None) -> Any:
         """`fetch(holder, key)`, repeated on each call. A container needs `settle` before use."""
@@ -86,7 +95,10 @@ class Outside:
             is_tree = is_container(holder) or is_record(holder)
             numbers = place.numbers if is_tree else Numbers.WATCHED
             value = _fetch_untraced(fetch, holder, key)
-            self._results[path] = self._admit(value, Step(place.step, fetch, key), path, numbers)
+            part = f".{key}" if fetch is getattr else f"[{key!r}]"
+            label = place.label + part if numbers is Numbers.VARIABLE else ""
+            step = Step(place.step, fetch, key)
+            self._results[path] = self._admit(value, step, path, numbers, label=label)
         if isinstance(result := self._results[path], Raised):
             raise result.error
         return result
@@ -156,9 +168,15 @@ class Outside:
         self.reads.steps.append(Step(self._places[id(value)][1].step, guards.itself, None, guard))
 
     def _admit(
-        self, value: Any, step: Step, path: Hashable, numbers: Numbers, is_argument: bool = False
+        self,
+        value: Any,
+        step: Step,
+        path: Hashable,
+        numbers: Numbers,
+        is_argument: bool = False,
+        label: str = "",
     ) -> Any:
-        place = _Place(len(self.reads.steps) + 1, path, numbers, is_argument)
+        place = _Place(len(self.reads.steps) + 1, path, numbers, is_argument, label)
         result, guard = self._classify(value, place)
         self.reads.steps.append(step._replace(guard=guard))
         return result
@@ -173,11 +191,19 @@ class Outside:
                 return frozen, guards.same_array(frozen)
             type_ = Type(value.dtype.newbyteorder("="), value.shape)
             return self._hide(value, place, type_, weak=False), guards.same_array_type(value)
+        if self._history and (found := (describe := self._history.describe)(value)):
+            type_ = Type(found.dtype, found.shape)
+            hidden = self._hide(
+                value, place, type_, weak=found.weak and not found.shape, is_numpy=False
+            )
+            return hidden, lambda value, _: describe(value) == found
         if is_scalar(value) and self._is_variable(value, place):
             kind = kind_of(value)
             hidden = self._hide(value, place, Type(_dtype(value)), weak=kind.weak)
             # An argument never recompiles, unless it is a flag, which has just the two values.
-            if kind.is_bool or not (place.is_argument and place.numbers is Numbers.VARIABLE):
+            # A float in one could be differentiated, which a constant could not.
+            is_given = place.numbers is Numbers.VARIABLE and (place.is_argument or kind.is_float)
+            if kind.is_bool or not is_given:
                 self._session.choices[self.hidden[-1]] = place.path
             return hidden, guards.same_number_type(value)
         if isinstance(value, VALUES) and not isinstance(value, Enum):
@@ -206,12 +232,15 @@ class Outside:
             self._history.changed.add(place.path)
         return place.path in self._history.changed and not kind_of(number).is_bool
 
-    def _hide(self, value: Any, place: _Place, type: Type, *, weak: bool) -> Any:
+    def _hide(
+        self, value: Any, place: _Place, type: Type, *, weak: bool, is_numpy: bool = True
+    ) -> Any:
         var = Var(type)
         self.hidden.append(var)
-        self.hidden_values.append(np.asarray(value, type.dtype))
-        self.reads.hidden.append((place.step, type.dtype))
-        dtype = computed_as(type.dtype)
+        self.hidden_labels.append(place.label)
+        self.reads.hidden.append((place.step, type.dtype if is_numpy else None))
+        self.hidden_values.append(guards.as_argument(value, self.reads.hidden[-1][1]))
+        dtype = Kind(type.dtype, weak).computed
         if place.numbers is Numbers.VARIABLE and dtype.kind == "f":
             self.argument_floats.append(Kind(type.dtype, weak))
             if (compute_dtype := self._session.compute_dtype) is not None:

@@ -1,15 +1,13 @@
 """The state of one attempt to trace a function, and the retries that unroll loops."""
 
-import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from loopwise._environment import current_environment
-from loopwise._errors import Location, TraceError
+from loopwise._errors import Location, TraceError, traceback_through
 from loopwise._ir.graph import FALSE, Value, Var
 from loopwise._ir.ops.structured import Branch, Failure, Loop
 from loopwise._options import Options
@@ -66,6 +64,7 @@ class Session(Builder):
         self.raised: BaseException | None = None  # by the program's own `raise`
         self.handled: BaseException | None = None  # by the `except` clause that is running
         self.is_trying = False  # inside `try`, where concrete arithmetic raises as in Python
+        self.definitions: list[Any] = []  # of functions with their own derivative rules
         self.overridden: list[Any] = []
         self.open_calls: list[tuple[Any, object]] = []
         # A choice is something that is traced but need not be: a loop over a constant range, or
@@ -189,15 +188,3 @@ def _reported(error: Exception, session: Session) -> Exception:
         return error
     calls = [caller.location() for caller in dict.fromkeys(session.callers) if caller]
     return error.with_traceback(traceback_through([*calls, location]))
-
-
-def traceback_through(locations: Sequence[Location]) -> TracebackType | None:
-    """A traceback that shows these lines."""
-    traceback = None
-    for location in reversed(locations):
-        code = compile("frame = capture()", location.filename, "exec")
-        code = code.replace(co_name=location.function, co_firstlineno=max(location.line, 1))
-        namespace: dict[str, Any] = {"capture": lambda: sys._getframe(1)}
-        exec(code, namespace)
-        traceback = TracebackType(traceback, namespace["frame"], -1, location.line)
-    return traceback

@@ -136,7 +136,7 @@ def _float_power(x: Value, y: Value) -> Value:
         return emit(op.power, x, y)
     dtype, exponent = x.type.dtype, float(y.value)
     if exponent == 0.5:
-        root = emit(op.absolute, emit(op.sqrt, x))
+        root = emit(op.add, emit(op.sqrt, x), Constant(0, dtype))  # turns -0.0 into 0.0
         is_lowest = emit(op.equal, x, Constant(-math.inf, dtype))
         return emit(op.select, is_lowest, Constant(math.inf, dtype), root)
     if exponent not in (-2, -1, 1, 2, 3, 4):

@@ -33,7 +33,7 @@ class Builder:
         self.producers: dict[Var, Node] = {}
 
     def locate(self) -> Location:
-        """The line of the user's program that is being traced."""
+        """The line of the user's program that is being traced. A pass has none to give."""
         raise NotImplementedError
 
     def append(self, node: Node) -> Sequence[Var]:

@@ -74,17 +74,18 @@ def minimum(x1: Scalar, x2: Scalar, /) -> Scalar:
 
 
 def clip(x: Scalar, /, min: Scalar = None, max: Scalar = None) -> Scalar:
-    for bound, limit in ((min, maximum), (max, minimum)):
+    for bound, beyond in ((min, less), (max, greater)):
         if bound is None:
             continue
         kind = kind_of(x)
         if kind_of(bound) == PYTHON_INT and kind.dtype.kind in "iu" and not kind.weak:
             # A Python integer beyond the dtype's range is no bound at all.
             ends = np.iinfo(kind.dtype)
-            end, beyond = (ends.min, less) if limit is maximum else (ends.max, greater)
+            end = ends.min if beyond is less else ends.max
             if end < 2**63:
                 bound = where(beyond(bound, end), end, bound)
-        x = limit(x, bound)
+        # Unlike `maximum`, this has slope 1 at a bound.
+        x = where(arithmetic.bitwise_or(beyond(x, bound), isnan(bound)), bound, x)
     return x
 
 

@@ -64,12 +64,13 @@ def ulp(x: Scalar, /) -> Scalar:
 def remainder(x: Scalar, y: Scalar, /) -> Scalar:
     """IEEE 754's remainder, which rounds the quotient to the nearest even integer."""
     x, divisor = to_float(x), absolute(to_float(y))
-    rest = arithmetic.fmod(absolute(x), divisor)
+    sign = ELEMENTWISE["copysign"](1.0, x)
+    rest = arithmetic.fmod(multiply(sign, x), divisor)
     shortfall = subtract(divisor, rest)
     is_odd = less_equal(divisor, arithmetic.fmod(absolute(x), add(divisor, divisor)))
     rounds_up = _or(greater(rest, shortfall), _and(equal(rest, shortfall), is_odd))
     result = where(rounds_up, arithmetic.negative(shortfall), rest)
-    return multiply(ELEMENTWISE["copysign"](1.0, x), result)
+    return multiply(sign, result)
 
 
 def isclose(a: Scalar, b: Scalar, *, rel_tol: Scalar = 1e-9, abs_tol: Scalar = 0.0) -> Scalar:

@@ -31,6 +31,11 @@ class Kind(NamedTuple):
         return {"b": bool, "i": int, "f": float}[self.dtype.kind] if self.weak else self.dtype.type
 
     @property
+    def computed(self) -> DType:
+        """The dtype in which a value that is stored as this kind is worked on."""
+        return np.dtype(self.type) if self.weak else computed_as(self.dtype)
+
+    @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 

@@ -62,6 +62,10 @@ class Table:
         """A table of constants."""
         return cls(Constant(array, array.dtype), Kind(computed_as(array.dtype), weak))
 
+    def with_array(self, array: Value) -> "Table":
+        """The same view of another array of the same type."""
+        return Table(array, self.kind, self._axes)
+
     def astype(self, dtype: Any) -> "Table":
         if np.dtype(dtype).kind != "f" or self.kind.dtype != computed_as(self.var.type.dtype):
             raise self.refusal("astype")
@@ -70,6 +74,12 @@ class Table:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis) for axis in self._axes if isinstance(axis, range))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is its array, and not a part of it."""
+        whole = map(range, self.var.type.sizes)
+        return all(isinstance(a, range) and a == b for a, b in zip(self._axes, whole, strict=True))
 
     @property
     def ndim(self) -> int:

@@ -6,6 +6,11 @@ from loopwise._transforms.prune import prune
 from loopwise._transforms.simplify import simplify
 
 
+def tidy(region: Region) -> Region:
+    """Shrink a closed region that may yet be differentiated."""
+    return prune(simplify(region, differentiable=True))
+
+
 def optimise(program: Region) -> Region:
     """What every backend wants done to a freshly traced program."""
     program = simplify(program)

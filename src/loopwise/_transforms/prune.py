@@ -49,7 +49,7 @@ def _trimmed(node: Node, live: set[object]) -> Node:
             replace(_keep(arm, live), results=_those(arm.results, kept)) for arm in node.regions
         )
         return replace(node, outputs=_those(node.outputs, kept), if_true=if_true, if_false=if_false)
-    if isinstance(node, Call | Map):
+    if isinstance(node, Map) or (isinstance(node, Call) and not node.rule):
         return replace(node, body=_keep(node.body, live))
     return node
 

@@ -1,6 +1,7 @@
 """One forward pass that folds constants, shares repeated work, inlines calls and flattens
 cheap branches. It never changes a bit of any result."""
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -21,23 +22,33 @@ Values = dict[Var, Value]  # what each variable of the old graph has become
 
 
 def simplify(
-    program: Region, *, known: Mapping[Var, Value] | None = None, expand: Expand | None = None
+    program: Region,
+    *,
+    known: Mapping[Var, Value] | None = None,
+    expand: Expand | None = None,
+    differentiable: bool = False,
 ) -> Region:
-    """`known` gives values for some variables; `expand` gives subgraphs for some primitives."""
-    return verified(_Simplifier(known or {}, expand).closed(program))
+    """`known` gives values for some variables; `expand` gives subgraphs for some primitives.
+
+    Unless the result must stay `differentiable`, what only derivatives need is dropped.
+    """
+    return verified(_Simplifier(known or {}, expand, differentiable).closed(program))
 
 
 class _Simplifier:
-    def __init__(self, known: Mapping[Var, Value], expand: Expand | None) -> None:
+    def __init__(
+        self, known: Mapping[Var, Value], expand: Expand | None, differentiable: bool
+    ) -> None:
         self.known = dict(known)
         self.expand = expand
+        self.differentiable = differentiable
         self.nodes: list[Node] = []
         self.computed: ChainMap[Hashable, Sequence[Value]] = ChainMap()
         self.producers: dict[Value, Apply] = {}
         self.rare_bodies: dict[Region, Region] = {}
 
     def closed(self, region: Region) -> Region:
-        return _Simplifier(self.known, self.expand).nested(region, {})
+        return _Simplifier(self.known, self.expand, self.differentiable).nested(region, {})
 
     def nested(self, region: Region, values: Values) -> Region:
         outer = self.nodes, self.computed
@@ -110,6 +121,8 @@ class _Simplifier:
     def identity(self, primitive: Primitive, inputs: Sequence[Value]) -> Value | None:
         if primitive is op.select:
             return self.selection(*inputs)
+        if primitive in op.DERIVATIVE_ONLY and not self.differentiable:
+            return self.without_derivatives(primitive, *inputs)
         if primitive is op.bitwise_invert:
             return self.inverted(inputs[0])
         dtype = inputs[0].type.dtype
@@ -119,11 +132,21 @@ class _Simplifier:
             if absorbing in inputs or self.inverted(a) is b or self.inverted(b) is a:
                 return absorbing
             return a if b in (a, neutral) else b if a == neutral else None
-        if dtype.kind in "iu" and primitive in (op.add, op.multiply):
+        if primitive is op.multiply or (primitive is op.add and dtype.kind in "iu"):
             a, b = inputs
             neutral = Constant(int(primitive is op.multiply), dtype)
             return a if b == neutral else b if a == neutral else None
         return None
+
+    def without_derivatives(self, primitive: Primitive, *inputs: Value) -> Value:
+        dtype = inputs[-1].type.dtype
+        if primitive is op.nan_unless:
+            return self.emit(op.select, *inputs, Constant(math.nan, dtype))
+        if primitive is op.scale:
+            zero = Constant(0, dtype)
+            is_nonzero = self.emit(op.not_equal, inputs[0], zero)
+            return self.emit(op.select, is_nonzero, self.emit(op.multiply, *inputs), zero)
+        return inputs[0]
 
     def inverted(self, value: Value) -> Value | None:
         """The value that this one is the inverse of."""
@@ -202,6 +225,8 @@ class _Simplifier:
         return [*self.inline(rebuilt.body, inputs, {}), TRUE]
 
     def call(self, node: Call, inputs: list[Value]) -> Sequence[Value]:
+        if node.rule and self.differentiable:
+            return self.append(replace(node, inputs=inputs))
         if not node.rare:
             return self.inline(node.body, inputs, {})
         if node.body not in self.rare_bodies:

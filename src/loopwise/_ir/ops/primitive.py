@@ -22,6 +22,9 @@ class Primitive:
     evaluate: Callable[..., Any]  # (array namespace, *inputs, **params)
     cost: int = 1  # roughly, in additions
     exact: bool = True  # every backend gives the same bits
+    # (namespace, output, *inputs) -> for each input, what its tangent is multiplied by, or a
+    # linear function of that tangent, or `None`. Without this, the derivative is zero.
+    partials: Callable[..., Sequence[Any]] | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self

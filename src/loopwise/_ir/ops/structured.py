@@ -86,6 +86,24 @@ class Map(Node):
         return [type.batched() for type in types_of(self.body.results)]
 
 
+@dataclass(eq=False)
+class Rule:
+    """How a call is differentiated. It is dropped before a backend sees the graph.
+
+    A call's first `arity` inputs are its arguments, and the rest are values that it closes over,
+    which come last among the parameters of `region` too. For an `implicit` call, that maps the
+    first output and the arguments to a residual. Otherwise it maps the arguments, and the
+    tangents of those that are floats, to the outputs and the tangents of those that are floats.
+    It may call the very function that it belongs to, so it is not among a node's regions.
+    """
+
+    location: Location
+    arity: int
+    is_implicit: bool
+    region: Region | None = None
+    problem: str = ""  # why there is no region
+
+
 @dataclass(eq=False, kw_only=True)
 class Call(Node):
     """Runs a named region on its inputs.
@@ -99,6 +117,7 @@ class Call(Node):
     body: Region
     catches: bool = False
     rare: bool = False
+    rule: Rule | None = None
 
     @property
     def regions(self) -> Sequence[Region]:

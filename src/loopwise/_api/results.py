@@ -1,0 +1,110 @@
+"""The form of a function's results, and what may be in them."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loopwise._errors import TraceError
+from loopwise._syntax import calls
+from loopwise._syntax.objects import usable
+from loopwise._syntax.session import current
+from loopwise._trace.scalars import Scalar, describe_type, is_scalar, kind_of, value_of, wrap
+from loopwise._trees import Layout, Structure, flatten, is_record, map_leaves, split
+
+
+@dataclass
+class Entries:
+    """A derivative in a table: nested lists of scalars, which the caller gets as one array."""
+
+    rows: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Any:
+        return iter(self.rows)
+
+    def __getitem__(self, key: Any) -> Any:
+        entry: Any = self.rows
+        for part in key if isinstance(key, tuple) else [key]:
+            entry = calls.call(operator.getitem, [entry, part], {})
+        return entry
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each leaf is a number, or else a fixed string or `None`."""
+
+    structure: Structure
+    fixed: dict[int, str | None]
+
+    @classmethod
+    def of(cls, result: Any) -> tuple["Results", list[Scalar]]:
+        """A checked result's form, and its numbers."""
+        leaves, structure = flatten(result)
+        fixed = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, str | None)}
+        return cls(structure, fixed), [leaf for n, leaf in enumerate(leaves) if n not in fixed]
+
+    def build(self, numbers: Sequence[Any], *, with_fixed: bool = True) -> Any:
+        leaves = list(numbers)
+        for position, value in self.fixed.items():
+            leaves.insert(position, value if with_fixed else None)
+        return self.structure.build(iter(leaves))
+
+    @functools.cached_property
+    def has_entries(self) -> bool:
+        return _has_entries(self.structure)
+
+
+def _has_entries(structure: Structure) -> bool:
+    is_entries = structure.layout is not None and structure.layout.type is Entries
+    return is_entries or any(map(_has_entries, structure.children))
+
+
+def with_entries_stacked(result: Any, stack: Callable[[Sequence[Any]], Any]) -> Any:
+    """`stack` adds a last axis."""
+
+    def stacked(rows: list[Any]) -> Any:
+        if not isinstance(rows[0], list):
+            return stack(rows)
+        return stack([stacked(column) for column in _last_axis_first(rows)])
+
+    leaves, structure = flatten(result, lambda node: isinstance(node, Entries))
+    return structure.build(stacked(x.rows) if isinstance(x, Entries) else x for x in leaves)
+
+
+def _last_axis_first(rows: list[Any]) -> list[Any]:
+    if not isinstance(rows[0], list):
+        return rows
+    return [list(column) for column in zip(*map(_last_axis_first, rows), strict=True)]
+
+
+def localised(tree: Any) -> Any:
+    """A copy of a tree, with the fields of any record from outside read."""
+    outside = current().outside
+    if is_record(tree) and outside.holds(tree):
+        fields = outside.items(tree)
+        tree = Layout(type(tree), tuple(fields)).build(fields.values())
+    if parts := split(tree):
+        return parts[0].build([localised(child) for child in parts[1]])
+    return tree[()] if isinstance(tree, np.ndarray) and not tree.ndim else usable(tree)
+
+
+def checked(name: str, result: Any) -> Any:
+    """A result, with whatever could still fail about its numbers done here and now."""
+
+    def check(leaf: Any) -> Any:
+        if is_scalar(leaf):
+            return wrap(value_of(leaf), kind_of(leaf).weak)  # a Python integer may be too large
+        if isinstance(leaf, str | None):
+            return leaf
+        raise TraceError(
+            f"{name} returns {describe_type(leaf)}",
+            "Return real numbers, alone or in tuples, lists, dicts or dataclasses.",
+        )
+
+    return map_leaves(check, localised(result))

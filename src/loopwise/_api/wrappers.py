@@ -1,0 +1,65 @@
+"""What the functions that wrap a user's function have in common."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
+from typing import Any
+
+from loopwise._api.function import Function
+from loopwise._backends import python
+from loopwise._errors import TraceError
+from loopwise._syntax import access, calls
+from loopwise._syntax.objects import StandIn
+from loopwise._syntax.session import current
+from loopwise._trees import flatten
+
+
+class Wrapper(StandIn):
+    """Keeps its function's name and signature, and binds as a method."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"a function is needed; got {function!r}")
+        self.__name__ = self.__qualname__ = type(function).__name__
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def _read(self, name: str) -> Any:
+        """One of its own attributes, in a way that keeps the trace fresh."""
+        return current().outside.settle(access.load_attribute(self, name))
+
+
+def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return calls.call(function, args, kwargs)
+
+
+# One function for them all, so that a fresh lambda does not recompile.
+APPLY = Function(_apply)
+
+
+def apply_to_scalars(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    require_scalars(function, args)
+    return APPLY(function, *args, **kwargs)
+
+
+def require_scalars(function: Any, args: Sequence[Any]) -> None:
+    for leaf in flatten(tuple(args), lambda node: type(node) is list)[0]:
+        if isinstance(leaf, list) or (getattr(leaf, "ndim", 0) > 0 and not callable(leaf)):
+            raise TypeError(
+                f"{getattr(function, '__name__', 'this function')} is given an array, but a plain "
+                "Python function is differentiated at scalars only; decorate it with lw.elementwise"
+            )
+
+
+def refuse_python_backend() -> None:
+    if python.IS_RUNNING.get():
+        raise TraceError('backend="python" has no derivatives', "Use any other backend.")

@@ -1,0 +1,80 @@
+"""Broadcasts a call's arrays, and finds room for its results."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from loopwise._backends.interface import Array, Batch
+from loopwise._ir.types import DType
+
+_ALIGNMENT = 64  # a cache line, and what XLA needs to take a buffer over without a copy
+_WORTH_ALIGNING = 4096
+
+
+def broadcast_shape(
+    shapes: Sequence[tuple[int, ...]], names: Callable[[], Sequence[str]]
+) -> tuple[int, ...]:
+    shape: tuple[int, ...] = ()
+    for own in shapes:
+        if own == shape or not shape:
+            shape = own
+            continue
+        rank = max(len(shape), len(own))
+        a, b = ((1,) * (rank - len(each)) + each for each in (shape, own))
+        if any(1 != m != n != 1 for m, n in zip(a, b, strict=True)):
+            listed = (
+                f"{name!r} has shape {tuple(x)}" for name, x in zip(names(), shapes, strict=True)
+            )
+            raise ValueError(f"the arguments do not broadcast: {', '.join(listed)}")
+        shape = tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
+    return shape
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+
+
+def prepare(
+    shape: tuple[int, ...],
+    inputs: Sequence[Array],
+    shared: Sequence[Array],
+    dtypes: Sequence[DType],
+    out: Sequence[Array | None],
+) -> Batch:
+    """Allocate the results that `out` does not hold, and copy the inputs that it would clobber."""
+    given = [array for array in out if array is not None]
+    if not given:
+        return Batch(shape, inputs, shared, [empty(shape, dtype) for dtype in dtypes])
+    for array in given:
+        if array.shape != shape:
+            raise ValueError(f"'out' has shape {array.shape}, but the result has shape {shape}")
+    inputs = [
+        x.copy() if any(_clobbers(o, x, is_batched=True) for o in given) else x for x in inputs
+    ]
+    shared = [
+        x.copy() if any(_clobbers(o, x, is_batched=False) for o in given) else x for x in shared
+    ]
+    outputs = [
+        empty(shape, d) if o is None else np.asarray(o) for o, d in zip(out, dtypes, strict=True)
+    ]
+    return Batch(shape, inputs, shared, outputs)
+
+
+def _clobbers(output: Array, source: Array, *, is_batched: bool) -> bool:
+    if not np.may_share_memory(output, source):
+        return False
+    if is_batched and _layout(output) == _layout(source):  # each element is read, then written
+        return False
+    try:
+        return bool(np.shares_memory(output, source, max_work=1000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _layout(array: Array) -> tuple[object, ...]:
+    return array.ctypes.data, array.shape, array.strides, array.itemsize
