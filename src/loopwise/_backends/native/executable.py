@@ -56,7 +56,11 @@ def _lane_count(node: Map, target: Target) -> int:
     batched = [d for d, is_batched in zip(operands, node.is_batched, strict=False) if is_batched]
     floats = [dtype for dtype in (*dtypes, *batched) if dtype.kind == "f"]
     widest = max((dtype.itemsize for dtype in floats or [*dtypes, *operands]), default=8)
-    return min(_VECTORS_IN_FLIGHT * target.vector_bits // (8 * widest), _MOST_LANES)
+    loops = [inner.body for inner in node.body.walk() if isinstance(inner, Loop)]
+    carried = max((len(set(body.params[1:]) & set(body.uses())) for body in loops), default=0)
+    # Spilling a loop's state, as that of a derivative can, costs more than latency does.
+    vectors = _VECTORS_IN_FLIGHT if _VECTORS_IN_FLIGHT * carried < target.registers else 1
+    return min(vectors * target.vector_bits // (8 * widest), _MOST_LANES)
 
 
 class NativeExecutable:

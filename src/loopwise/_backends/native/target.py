@@ -20,6 +20,11 @@ class Target(NamedTuple):
         features = self.features.split(",")
         return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
 
+    @property
+    def registers(self) -> int:
+        """How many vectors it holds."""
+        return 16 if self.triple.startswith("x86") and self.vector_bits < 512 else 32
+
 
 _CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
 
