@@ -2,10 +2,10 @@
 
 import argparse
 
-from benchmarks import contenders, memory, report, startup, throughput
+from benchmarks import contenders, derivatives, hosts, memory, report, startup, throughput
 from benchmarks.workloads import WORKLOADS
 
-JOBS = ("throughput", "startup", "memory")
+JOBS = ("throughput", "derivatives", "hosts", "startup", "memory")
 
 
 def main():
@@ -34,6 +34,10 @@ def main():
 
     if "throughput" in jobs:
         throughput.run(workloads, usable)
+    if "derivatives" in jobs:
+        derivatives.run(workloads, usable)
+    if "hosts" in jobs:
+        hosts.run(workloads)
     if "startup" in jobs:
         startup.run(workloads, usable)
     if "memory" in jobs:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+import loopwise as lw
 from benchmarks import contenders, measure, report
 from benchmarks.workloads import WORKLOADS
 
@@ -11,6 +12,7 @@ WORKLOAD = WORKLOADS["kepler"]
 LAYOUTS = ("contiguous", "strided", "broadcast")
 ROW_LENGTH = 1000
 WARM_UP_SIZE, SMALL_SIZE, LARGE_SIZE = 100_000, 1_000_000, 30_000_000
+TRIPS = 10, 10_000
 # Room for rounding to huge pages. One byte for each element would add 28 MiB.
 GROWTH_TARGET_MIB = 4
 # `resource.getrusage` would be portable, but a child's peak there starts at its parent's.
@@ -28,6 +30,12 @@ def run():
         "the number of elements. Below zero, the output reused memory that was already resident."
     )
     report.table([_row(layout) for layout in LAYOUTS])
+    few, many = (measure.in_fresh_process(gradient_mib, trips) for trips in TRIPS)
+    report.paragraph(
+        f"The same for the value and gradient of {SMALL_SIZE:,} elements of a loop: "
+        f"{report.figure(few)} at {TRIPS[0]:,} trips and {report.figure(many)} at {TRIPS[1]:,}, so "
+        f"a growth of {report.under(max(many, 0) - max(few, 0), GROWTH_TARGET_MIB)}."
+    )
 
 
 def _row(layout):
@@ -55,6 +63,21 @@ def extra_mib(contender, layout, size):
     else:
         out = function(*inputs)
     return (_status_bytes("VmHWM") - before - out.nbytes) / 2**20
+
+
+def _relax(x, trips):
+    for _ in range(trips):
+        x -= 1e-4 * x * x
+    return x
+
+
+def gradient_mib(trips):
+    function = lw.value_and_grad(lw.elementwise(_relax))
+    x = np.ones(SMALL_SIZE)
+    function(x[:WARM_UP_SIZE], 100)
+    before = _status_bytes("VmRSS")
+    results = function(x, trips)
+    return (_status_bytes("VmHWM") - before - sum(each.nbytes for each in results)) / 2**20
 
 
 def _inputs(layout, size):

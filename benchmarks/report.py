@@ -6,7 +6,7 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-PACKAGES = ("loopwise", "numpy", "llvmlite", "numba", "drjit")
+PACKAGES = ("loopwise", "numpy", "llvmlite", "numba", "drjit", "torch", "jax")
 
 
 def machine():
@@ -53,6 +53,10 @@ def figure(value):
 
 def at_least(value, target):
     return f"{figure(value)} (>= {target}: {_verdict(value >= target)})"
+
+
+def at_most(value, target):
+    return f"{figure(value)} (<= {target}: {_verdict(value <= target)})"
 
 
 def under(value, target):

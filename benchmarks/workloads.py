@@ -14,6 +14,7 @@ class Workload:
     draw: Callable[[np.random.Generator, int], tuple[np.ndarray, ...]]
     tolerance: float = 1e-11
     has_speed_targets: bool = False
+    is_differentiated: bool = False
 
     def inputs(self, size):
         return self.draw(np.random.default_rng(0), size)
@@ -65,8 +66,8 @@ def _relu3(rng, size):
 WORKLOADS = {
     workload.name: workload
     for workload in [
-        Workload("cel", "cel", _cel, has_speed_targets=True),
-        Workload("kepler", "kepler", _kepler, has_speed_targets=True),
+        Workload("cel", "cel", _cel, has_speed_targets=True, is_differentiated=True),
+        Workload("kepler", "kepler", _kepler, has_speed_targets=True, is_differentiated=True),
         # Dr.Jit's lgamma is off by up to 6e-11.
         Workload("gammainc", "gammainc", _gammainc, tolerance=1e-10, has_speed_targets=True),
         Workload("mandelbrot", "mandelbrot", _shuffled_grid, has_speed_targets=True),

@@ -4,7 +4,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from benchmarks import contenders
+from benchmarks import contenders, derivatives
+from benchmarks.contenders import with_torch
 from benchmarks.workloads import WORKLOADS
 
 
@@ -67,3 +68,12 @@ def test_results_match_an_independent_oracle(workload):
     for contender in ("loopwise", "NumPy"):
         actual = compute(contender, workload, inputs)
         workload.check(actual, np.array([float(x) for x in exact], actual.dtype), contender)
+
+
+@pytest.mark.parametrize("name", ["cel", "kepler"])
+def test_gradients_match_torch_autograd(name):
+    workload = WORKLOADS[name]
+    inputs = workload.inputs(500)
+    (ours,) = contenders.load("loopwise").build_gradients(name).values()
+    (theirs,) = with_torch.build_gradients(name).values()
+    derivatives.check(workload, ours(*inputs), theirs(*inputs), "loopwise")

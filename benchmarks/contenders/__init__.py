@@ -1,7 +1,9 @@
 """One module for each contender, imported on demand so that a missing peer stops nothing.
 
 Each has `build(kernel)`, which takes a kernel's name and returns a function from NumPy arrays to a
-new NumPy array. None uses fast math, and each runs on its default number of threads.
+new NumPy array. Those that differentiate have `build_gradients(kernel)`, which returns such a
+function for each mode, giving the value and then every partial derivative.
+None uses fast math, and each runs on its default number of threads.
 """
 
 import importlib

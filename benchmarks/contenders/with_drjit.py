@@ -4,7 +4,7 @@ import math
 
 import drjit as dr
 import numpy as np
-from drjit.llvm import Bool, Float32, Float64, Int32, Int64
+from drjit.llvm import Float32, Float64, Int32, Int64, ad
 
 from benchmarks import kernels
 
@@ -14,6 +14,9 @@ if not dr.has_backend(dr.JitBackend.LLVM):
     )
 
 dr.set_flag(dr.JitFlag.FastMath, False)
+
+# Its reverse mode needs a bound on each loop. This is about the least that the workloads allow.
+MOST_TRIPS = 10
 
 
 def build(kernel):
@@ -27,14 +30,50 @@ def build(kernel):
     return call
 
 
+def build_gradients(kernel):
+    """The value and all partial derivatives, in each of Dr.Jit's modes."""
+    function = globals()[kernel]
+
+    def forward(*inputs):
+        """One direction for each input. Nothing is evaluated until the end, so they fuse."""
+        partials = []
+        for position in range(len(inputs)):
+            seeded = [dr.detach(each) for each in inputs]
+            dr.enable_grad(seeded[position])
+            value = function(*seeded)
+            dr.set_grad(seeded[position], 1)
+            partials.append(dr.forward_to(value))
+        return dr.detach(value), *partials
+
+    def reverse(*inputs):
+        inputs = [dr.detach(each) for each in inputs]
+        dr.enable_grad(inputs)
+        value = function(*inputs, most_trips=MOST_TRIPS)
+        dr.backward_from(value)
+        return dr.detach(value), *map(dr.grad, inputs)
+
+    def on_arrays(mode):
+        frozen = dr.freeze(mode)
+
+        def call(*arrays):
+            results = frozen(*map(ad.Float64, arrays))
+            dr.eval(results)
+            return [each.numpy() for each in results]
+
+        return call
+
+    return {"Dr.Jit, forward": on_arrays(forward), "Dr.Jit, reverse": on_arrays(reverse)}
+
+
 @dr.syntax
-def cel(kc, p, c, s):
+def cel(kc, p, c, s, most_trips=None):
+    Float = type(kc)
     p = dr.sqrt(p)
-    s = s / p
-    mean = Float64(1)
-    product = Float64(kc)
-    is_running = Bool(True)
-    while is_running:
+    c, s = Float(c), s / p
+    mean = Float(1)
+    kc, product = Float(kc), Float(kc)
+    is_running = dr.mask_t(Float)(True)
+    while dr.hint(is_running, max_iterations=most_trips):
         ratio = product / p
         c, s = c + s / p, 2 * (s + c * ratio)
         p += ratio
@@ -46,10 +85,10 @@ def cel(kc, p, c, s):
 
 
 @dr.syntax
-def kepler(M, e, tolerance=kernels.KEPLER_TOLERANCE):
+def kepler(M, e, tolerance=kernels.KEPLER_TOLERANCE, most_trips=None):
     E = M + dr.copysign(0.85 * e, dr.sin(M))
-    is_running = Bool(True)
-    while is_running:
+    is_running = dr.mask_t(M)(True)
+    while dr.hint(is_running, max_iterations=most_trips):
         sine, cosine = dr.sincos(E)
         step = (E - e * sine - M) / (1 - e * cosine)
         E -= step
