@@ -146,6 +146,13 @@ def test_derivatives_are_traced_once_and_pickle():
     assert pickle.loads(pickle.dumps(lw.hessian(square_past_100)))(2.0) == 3584
 
 
+def test_derivative_taken_inside_a_kernel_is_never_stale():
+    outer = lw.elementwise(lambda x: lw.grad(inner)(x))
+    for inner, slope in [(square_past_100, 1024), (lw.elementwise(lambda x: 3 * x), 3)]:
+        lw.grad(inner)
+        assert outer(2.0) == slope
+
+
 def test_ties(backend):
     def slopes(f, *at):
         return lw.grad(lw.elementwise(f, backend=backend), range(len(at)))(*at)

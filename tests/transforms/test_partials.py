@@ -62,6 +62,14 @@ def test_functions_of_two_floats(name):
         )
 
 
+@pytest.mark.parametrize("name", BINARY)
+def test_one_operand_constant_in_a_pullback(name):
+    function = getattr(xp, name)
+    f = lw.elementwise(lambda a, b: function(a, 0.7) + function(2.3, b))
+    expected = [exact_derivative(name, (2.3, 0.7), orders) for orders in [(1, 0), (0, 1)]]
+    np.testing.assert_allclose(lw.vjp(f, 2.3, 0.7)[1](1.0), expected, rtol=1e-14, atol=1e-40)
+
+
 def test_the_rest():
     def f(x):
         fraction, _ = math.frexp(x)

@@ -14,6 +14,7 @@ from loopwise._api.wrappers import Wrapper, apply_to_scalars, refuse_python_back
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant
 from loopwise._syntax import calls
+from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.scalars import Kind, cast, describe_type, kind_of, wrap
 from loopwise._trace.table import Table
@@ -187,6 +188,8 @@ def _derive(name: str, function: Any, argnums: ArgNums, has_aux: bool) -> Any:
         raise TypeError(f"argnums must be an integer or a sequence of them; got {argnums!r}")
     request = Request(name, argnums if isinstance(argnums, int) else numbers, bool(has_aux))
     if isinstance(function, Function):
+        if ACTIVE.get():
+            current().outside.pin(function)  # its derivative's attributes are not watched
         return function._derivative(request._replace(skipped=len(function._receiver)))
     return Derivative(function, request)
 

@@ -5,9 +5,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from loopwise._environment import current_environment, describe
 from loopwise._errors import TraceError
 from loopwise._trace import arithmetic, comparisons, conversions, functions, python_numbers
+from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
 from loopwise._trace.scalars import Scalar, Traced, blame, is_scalar, value_of, wrap
 
 # Keyed by the name of the special method, without its underscores.
@@ -40,6 +43,9 @@ UNARY: dict[str, Callable[[Scalar], Scalar]] = {
     "abs": arithmetic.absolute,
     "invert": arithmetic.invert,
 }
+
+
+_OPERATOR_UFUNCS = {getattr(np, f.__name__, None) for f in (BINARY | COMPARISONS).values()}
 
 
 def native_operator(name: str) -> Any:
@@ -84,6 +90,9 @@ def unregistered(op: Any, *args: Any) -> TraceError:
 
 
 def _array_ufunc(self: Traced, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    # `np.float64(2) * x` arrives here too, and an operator is not for the registry to redefine.
+    if ufunc in _OPERATOR_UFUNCS and method == "__call__" and not kwargs:
+        return NUMPY_SPELLINGS[ufunc](*args)
     return _dispatch(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
 
