@@ -46,7 +46,7 @@ def test_functions_of_one_float(name):
     for order in (1, 2, 3):
         f = lw.grad(f)
         expected = [exact_derivative(name, [x], [order]) for x in UNARY[name]]
-        np.testing.assert_allclose(f(UNARY[name]), expected, rtol=1e-12, atol=1e-40)
+        np.testing.assert_allclose(f(list(UNARY[name])), expected, rtol=1e-12, atol=1e-40)
 
 
 @pytest.mark.parametrize("name", BINARY)
