@@ -1,80 +1,179 @@
-"""The `numpy` backend: runs a map as whole-array operations, on just the elements that need each.
+"""Runs a map as whole-array operations, on just the elements that need each.
 
-It works through the batch in blocks, so its temporaries stay in cache and do not grow with it.
+One interpreter serves every array library; with NumPy it is the `numpy` backend. It works through
+the batch in blocks, so its temporaries stay in cache and do not grow with the batch.
 """
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from loopwise._backends.interface import Array, Batch, Failed
-from loopwise._ir.graph import Node, Region, Value, Var
+from loopwise._ir.graph import Constant, Node, Region, Value, Var
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Loop, Map, failures
+from loopwise._ir.types import BOOL, DType
 
-_BLOCK = 2**14
+# Some places, in ascending order, and for each of several columns the values that belong there.
+Piece: TypeAlias = tuple[Any, Sequence[Any]]
+
+
+class Library(Protocol):
+    """What the interpreter needs from an array library, on one device.
+
+    A column has one value for each element, or no dimensions if that is the same for them all.
+    No column is changed once it is made.
+    """
+
+    block_size: int
+
+    def operation(self, node: Apply) -> Callable[..., Any]:
+        """The node's primitive, as a function of columns."""
+
+    def from_numpy(self, array: Any) -> Any: ...
+
+    def to_numpy(self, column: Any, dtype: DType) -> Any: ...
+
+    def scalar(self, column: Any, dtype: DType) -> Any:
+        """A column of no dimensions, as NumPy's scalar."""
+
+    def arange(self, size: int) -> Any: ...
+
+    def all(self, condition: Any) -> bool: ...
+
+    def places(self, condition: Any, size: int) -> Any:
+        """Where it is true, among that many elements."""
+
+    def take(self, column: Any, places: Any) -> Any: ...
+
+    def assemble(self, size: int, dtypes: Sequence[DType], pieces: Sequence[Piece]) -> list[Any]:
+        """Columns from pieces that do not overlap, with zeros in any gaps."""
+
+
+class NumpyLibrary:
+    block_size = 2**14
+
+    def operation(self, node: Apply) -> Callable[..., Any]:
+        return functools.partial(node.primitive.evaluate, NUMPY, **node.params)
+
+    def from_numpy(self, array: Any) -> Any:
+        return array
+
+    def to_numpy(self, column: Any, dtype: DType) -> Any:
+        return column
+
+    def scalar(self, column: Any, dtype: DType) -> Any:
+        return column[()]
+
+    def arange(self, size: int) -> Array:
+        return np.arange(size)
+
+    def all(self, condition: Any) -> bool:
+        return bool(condition.all())
+
+    def places(self, condition: Any, size: int) -> Array:
+        return condition.nonzero()[0] if condition.ndim else np.arange(size if condition else 0)
+
+    def take(self, column: Any, places: Array) -> Any:
+        return column[places] if column.ndim else column
+
+    def assemble(self, size: int, dtypes: Sequence[DType], pieces: Sequence[Piece]) -> list[Any]:
+        columns = [np.zeros(size, dtype) for dtype in dtypes]
+        for places, parts in pieces:
+            for column, part in zip(columns, parts, strict=True):
+                column[places] = part
+        return columns
+
+
+class Interpreter:
+    """The body of a map, ready to run with one library."""
+
+    def __init__(self, library: Library, body: Region) -> None:
+        self.library, self.body = library, body
+        self.failure_numbers = {failure: n for n, failure in enumerate(failures(body))}
+        self.captures = functools.cache(Region.captures)
+        self.operation = functools.cache(library.operation)
+        self.constant = functools.cache(functools.partial(_constant, library))
+
+    def run(self, start: int, stop: int, inputs: Sequence[Any]) -> list[Any] | Failed:
+        """One block of the batch, given a column or a table for each parameter."""
+        block = _Block(self, stop - start)
+        values = dict(zip(self.body.params, inputs, strict=True))
+        with np.errstate(all="ignore"):
+            results = block.region(self.body, _Group(self, block.members, values))
+        if block.lowest:
+            return block.lowest._replace(position=start + block.lowest.position)
+        return results
+
+    def blocks(self, size: int) -> list[tuple[int, int]]:
+        step = self.library.block_size
+        return [(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def _constant(library: Library, constant: Constant) -> Any:
+    return library.from_numpy(constant.value)
 
 
 class EagerExecutable:
+    """Runs on NumPy's arrays, which it hands to its library a block at a time."""
+
+    library: Library = NumpyLibrary()
+
     def __init__(self, name: str, node: Map, target: object) -> None:
-        self._body = node.body
-        self.failure_numbers = {failure: n for n, failure in enumerate(failures(node.body))}
-        self.captures = functools.cache(Region.captures)
+        self._interpreter = Interpreter(self.library, node.body)
 
     def run(self, batch: Batch, threads: int | None) -> Failed | None:
-        size = math.prod(batch.shape)
+        library, interpreter = self.library, self._interpreter
         # `flat` takes at most 32 dimensions, and no array in memory has more that are not 1.
         inputs = [np.broadcast_to(array, batch.shape).squeeze() for array in batch.inputs]
-        for start in range(0, size, _BLOCK):
-            stop = min(start + _BLOCK, size)
+        shared = [library.from_numpy(array) for array in batch.shared]
+        for start, stop in interpreter.blocks(math.prod(batch.shape)):
             columns = [a.flat[start:stop].astype(a.dtype.newbyteorder("=")) for a in inputs]
-            values = dict(zip(self._body.params, [*columns, *batch.shared], strict=True))
-            block = _Block(self, stop - start)
-            with np.errstate(all="ignore"):
-                results = block.region(self._body, _Group(np.arange(stop - start), values))
-            if block.lowest:
-                return block.lowest._replace(position=start + block.lowest.position)
-            for output, result in zip(batch.outputs, results, strict=True):
-                output.squeeze().flat[start:stop] = result
+            results = interpreter.run(start, stop, [*map(library.from_numpy, columns), *shared])
+            if isinstance(results, Failed):
+                return results
+            for output, result, value in zip(
+                batch.outputs, results, interpreter.body.results, strict=True
+            ):
+                output.squeeze().flat[start:stop] = library.to_numpy(result, value.type.dtype)
         return None
 
     def describe(self, threads: int | None) -> dict[str, str]:
-        return {"lanes": f"blocks of {_BLOCK:,}", "loops": "finished elements are dropped"}
+        lanes = f"blocks of {self.library.block_size:,}"
+        return {"lanes": lanes, "loops": "finished elements are dropped"}
 
     def listing(self, form: str) -> str:
         return ""
 
 
 class _Group:
-    """Some elements of a block, and the values they see: a column each, or one for them all."""
+    """Some elements of a block, and the values they see: a column or a table each."""
 
-    def __init__(self, members: Array, values: dict[Var, Any]) -> None:
-        self.members, self.values = members, values
+    def __init__(self, interpreter: Interpreter, members: Any, values: dict[Var, Any]) -> None:
+        self.interpreter, self.members, self.values = interpreter, members, values
+        self.size: int = members.shape[0]
 
     def __getitem__(self, value: Value) -> Any:
-        return self.values[value] if isinstance(value, Var) else value.value
+        return self.values[value] if isinstance(value, Var) else self.interpreter.constant(value)
 
-    def subset(self, chosen: Array, needed: Iterable[Var]) -> "_Group":
-        values = {var: self[var] if var.type.shape else _take(self[var], chosen) for var in needed}
-        return _Group(self.members[chosen], values)
+    def subset(self, chosen: Any, needed: Iterable[Var]) -> "_Group":
+        take = self.interpreter.library.take
+        values = {var: self[var] if var.type.shape else take(self[var], chosen) for var in needed}
+        return _Group(self.interpreter, take(self.members, chosen), values)
 
-    def where(self, condition: Any) -> Array:
-        return np.flatnonzero(np.broadcast_to(condition, self.members.shape))
-
-
-def _take(column: Any, chosen: Array) -> Any:
-    return column[chosen] if np.ndim(column) else column
+    def where(self, condition: Any) -> Any:
+        return self.interpreter.library.places(condition, self.size)
 
 
 class _Block:
-    def __init__(self, executable: EagerExecutable, size: int) -> None:
-        self.executable = executable
-        self.failed = np.zeros(size, np.bool)
-        self.any_failed = False
+    def __init__(self, interpreter: Interpreter, size: int) -> None:
+        self.interpreter, self.library, self.size = interpreter, interpreter.library, size
+        self.members = self.library.arange(size)
+        self.failed: Any = None  # a column, once any element has
         self.lowest: Failed | None = None
 
     def region(self, region: Region, group: _Group) -> list[Any]:
@@ -86,7 +185,7 @@ class _Block:
     def node(self, node: Node, group: _Group, inputs: list[Any]) -> Sequence[Any]:
         match node:
             case Apply():
-                return [node.primitive.evaluate(NUMPY, *inputs, **node.params)]
+                return [self.interpreter.operation(node)(*inputs)]
             case Branch():
                 return self.branch(node, group, inputs[0])
             case Loop():
@@ -97,61 +196,73 @@ class _Block:
         return self.call(node, group, inputs)
 
     def alive(self, group: _Group, condition: Any) -> Any:
-        return condition & ~self.failed[group.members] if self.any_failed else condition
+        if self.failed is None:
+            return condition
+        return condition & ~self.library.take(self.failed, group.members)
+
+    def outputs(self, node: Node, size: int, pieces: Sequence[Piece]) -> Sequence[Any]:
+        return self.library.assemble(size, [output.type.dtype for output in node.outputs], pieces)
 
     def branch(self, node: Branch, group: _Group, condition: Any) -> Sequence[Any]:
-        outputs = [np.zeros(group.members.shape, output.type.dtype) for output in node.outputs]
+        pieces = []
         for arm, takes in zip(node.regions, (condition, ~condition), strict=True):
             chosen = group.where(self.alive(group, takes))
-            if chosen.size == group.members.size:
+            if chosen.shape[0] == group.size:
                 return self.region(arm, group)
-            if chosen.size:
-                results = self.region(arm, group.subset(chosen, self.executable.captures(arm)))
-                for output, result in zip(outputs, results, strict=True):
-                    output[chosen] = result
-        return outputs
+            if chosen.shape[0]:
+                subset = group.subset(chosen, self.interpreter.captures(arm))
+                pieces.append((chosen, self.region(arm, subset)))
+        return self.outputs(node, group.size, pieces)
 
     def loop(self, node: Loop, group: _Group, bound: Any, *state: Any) -> Sequence[Any]:
         """`state` is the wish to go on, and then the carried values."""
-        outputs = [np.zeros(group.members.shape, output.type.dtype) for output in node.outputs]
-        places, step = np.arange(group.members.size), np.int64(0)
-        while places.size:
+        library, take, size = self.library, self.library.take, group.size
+        pieces: list[Piece] = []
+        places, trips = library.arange(size), np.int64(0)
+        while True:
+            step = library.from_numpy(trips)
             goes_on = self.alive(group, state[0] & (step < bound))
-            if not goes_on.all():
+            carried = list(state[1:])
+            if not library.all(goes_on):
                 leaving, staying = group.where(~goes_on), group.where(goes_on)
-                for output, column in zip(outputs, state, strict=True):
-                    output[places[leaving]] = _take(column, leaving)
-                group = group.subset(staying, self.executable.captures(node.body))
-                places, bound, *carried = (_take(c, staying) for c in (places, bound, *state[1:]))
-            else:
-                carried = list(state[1:])
-            if places.size:
-                group.values.update(zip(node.body.params, (step, *carried), strict=True))
-                state, step = tuple(self.region(node.body, group)), step + 1
-        return outputs
+                if not staying.shape[0]:
+                    return self.outputs(node, size, [*pieces, (places, state)]) if pieces else state
+                pieces.append((take(places, leaving), [take(c, leaving) for c in state]))
+                group = group.subset(staying, self.interpreter.captures(node.body))
+                places, bound, *carried = (take(c, staying) for c in (places, bound, *carried))
+            group.values.update(zip(node.body.params, (step, *carried), strict=True))
+            state, trips = tuple(self.region(node.body, group)), trips + 1
 
     def check(self, node: Check, group: _Group, holds: Any, *evidence: Any) -> Sequence[Any]:
-        if holds.all() or not (failing := group.where(self.alive(group, ~holds))).size:
+        library = self.library
+        if library.all(holds) or not (failing := group.where(self.alive(group, ~holds))).shape[0]:
             return []
-        self.any_failed = True
-        self.failed[group.members[failing]] = True
-        if not node.recoverable:
-            position, number = (
-                int(group.members[failing[0]]),
-                self.executable.failure_numbers[node.failure],
-            )
-            self.lowest = Failed(position, number, [_take(c, failing[0])[()] for c in evidence])
-            self.failed[position:] = True
+        members = library.take(group.members, failing)
+        if node.recoverable:
+            piece = members, [library.from_numpy(np.True_)]
+            self.fail(library.assemble(self.size, [BOOL], [piece])[0])
+            return []
+        first = int(failing[0])
+        numbers = [
+            library.scalar(column[first] if column.ndim else column, value.type.dtype)
+            for column, value in zip(evidence, node.inputs[1:], strict=True)
+        ]
+        number = self.interpreter.failure_numbers[node.failure]
+        self.lowest = Failed(int(members[0]), number, numbers)
+        self.fail(self.members >= self.lowest.position)
         return []
+
+    def fail(self, condition: Any) -> None:
+        self.failed = condition if self.failed is None else self.failed | condition
 
     def call(self, node: Call, group: _Group, inputs: list[Any]) -> Sequence[Any]:
         group.values.update(zip(node.body.params, inputs, strict=True))
-        before = self.failed[group.members]
+        before = self.failed
         results = self.region(node.body, group)
         if not node.catches:
             return results
-        succeeded = ~self.failed[group.members]
-        self.failed[group.members] = before
+        succeeded = self.alive(group, self.library.from_numpy(np.True_))
+        self.failed = before
         if self.lowest:
-            self.failed[self.lowest.position :] = True
+            self.fail(self.members >= self.lowest.position)
         return [*results, succeeded]

@@ -39,12 +39,26 @@ def _fma(a: float, b: float, c: float) -> float:
         return math.inf if exact > 0 else -math.inf
 
 
+def _fma_for_narrowing(a: float, b: float, c: float) -> float:
+    """Of float32 values. If inexact its last bit is set, so that rounding again does no harm."""
+    total = a * b + c
+    error = math.fsum((a * b, c, -total)) if math.isfinite(total) else 0
+    if error and total / math.ulp(total) % 2 == 0:
+        return math.nextafter(total, math.copysign(math.inf, error))
+    return total
+
+
+_FMA_BY_SIZE = {4: _vectorised(_fma_for_narrowing, 3), 8: _vectorised(_fma, 3)}
+
+
 class _Namespace:
     erf = staticmethod(_vectorised(math.erf))
     erfc = staticmethod(_vectorised(math.erfc))
     gamma = staticmethod(_vectorised(_gamma))
     lgamma = staticmethod(_vectorised(_lgamma))
-    fma = staticmethod(_vectorised(_fma, 3))
+
+    def fma(self, a: Any, b: Any, c: Any) -> Any:
+        return _FMA_BY_SIZE[a.dtype.itemsize](a, b, c)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
