@@ -4,7 +4,9 @@ from loopwise import xp
 from loopwise._api.function import Function, elementwise
 from loopwise._api.jacobians import grad, hessian, jacobian, value_and_grad, value_and_jacobian
 from loopwise._api.products import jvp, vjp
-from loopwise._api.rules import custom_jvp, implicit, stop_gradient
+from loopwise._api.rules.custom import custom_jvp
+from loopwise._api.rules.implicit import implicit
+from loopwise._api.rules.stop import stop_gradient
 from loopwise._environment import Environment, current_environment
 from loopwise._errors import LoopwiseError, StepLimitError, TraceError
 

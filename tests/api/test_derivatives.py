@@ -245,3 +245,18 @@ def test_differentiated_function_cannot_change_its_caller():
 
     with pytest.raises(lw.TraceError, match="cannot change its caller's"):
         lw.elementwise(f)(1.0)
+
+
+def test_differentiated_function_may_write_to_its_own_argument():
+    def f(pair):
+        if pair["a"] > 0:
+            pair["b"] *= pair["a"]
+        return pair["b"]
+
+    assert lw.grad(f)({"a": 2.0, "b": 3.0}) == {"a": 3, "b": 2}
+
+
+def test_attempt_of_a_derivative_in_a_table():
+    f = lw.elementwise(lambda x, table: table[int(x)], shared="table")
+    slopes, ok = lw.grad(f, 1).attempt([1.0, 5.0], np.ones(2))
+    np.testing.assert_equal((slopes, ok), ([[0, 1], [np.nan, np.nan]], [True, False]))

@@ -267,3 +267,9 @@ def test_sentinel_that_does_not_fit_fails_only_where_it_is_used(backend):
 def test_count_has_the_step_limit(backend):
     f = lw.elementwise(lambda x: next(k for k in itertools.count() if k > x), backend=backend)
     assert f.with_options(max_steps=10).attempt([3, 30])[1].tolist() == [True, False]
+
+
+def test_attempt_with_results_in_mutable_containers(any_backend):
+    f = lw.elementwise(lambda x: {"both": list(root(x))}, backend=any_backend)
+    result, ok = f.attempt([4.0, -1.0])
+    np.testing.assert_equal((result, ok), ({"both": [[2, np.nan], [4, 0]]}, [True, False]))

@@ -2,6 +2,7 @@
 
 import math
 import tracemalloc
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -116,3 +117,23 @@ def test_empty_batch():
     f = lw.elementwise(lambda x, k, knots: k * interpolate(x, knots), shared="knots")
     gradients = lw.vjp(f, np.ones(0), 2.0, np.ones(3))[1](np.ones(0))
     np.testing.assert_equal(gradients, (np.ones(0), 0, np.zeros(3)))
+
+
+def test_property_of_a_shared_record_is_differentiated_in_its_fields():
+    @dataclass
+    class Disc:
+        radius: float
+
+        @property
+        def area(self):
+            return math.pi * self.radius**2
+
+    f = lw.elementwise(lambda height, disc: height * disc.area, shared="disc")
+    assert lw.vjp(f, np.array([1.0, 2.0]), Disc(0.5))[1](1.0)[1] == Disc(3 * math.pi)
+
+
+def test_pullback_is_not_affected_by_later_writes():
+    x = np.array([3.0])
+    pullback = lw.vjp(lw.elementwise(lambda x: x * x), x)[1]
+    x[0] = 5
+    assert pullback(1.0)[0] == 6

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopwise._api.function import Function
-from loopwise._api.regions import differentiate, input_of, is_float, trace_region
+from loopwise._api.regions import call_on_copies, differentiate, input_of, is_float, trace_region
 from loopwise._api.results import Entries, localised
 from loopwise._api.wrappers import Wrapper, apply_to_scalars, refuse_python_backend
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant
-from loopwise._syntax import calls
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.scalars import Kind, cast, describe_type, kind_of, wrap
@@ -72,7 +71,7 @@ def _derivative(function: Any, request: Request, args: Sequence[Any], kwargs: An
         trees = [rebuilt] if isinstance(request.argnums, int) else rebuilt
         for position, tree in zip(positions, trees, strict=True):
             given[position] = tree
-        return split_aux(request.name, calls.call(function, given, kwargs), request.has_aux)
+        return split_aux(request.name, call_on_copies(function, given, kwargs), request.has_aux)
 
     traced = trace_region(getattr(function, "__name__", "the function"), call, inputs)
     directions = [

@@ -1,13 +1,13 @@
 """Traces part of a compiled function into a region of its own, which can be differentiated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from loopwise._api.results import Results, checked
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Region, Value, Var
-from loopwise._syntax import control
+from loopwise._syntax import calls, control
 from loopwise._syntax.session import Unreachable, current
 from loopwise._trace.scalars import Kind, Scalar, is_scalar, kind_of, value_of, wrap
 from loopwise._trace.table import Table
@@ -74,6 +74,11 @@ def trace_region(
         raise Unreachable
     results, kinds, values = path.result
     return Subprogram(path.block.region(params, values), results, kinds)
+
+
+def call_on_copies(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call with arguments that were rebuilt for the region, and so are its own to change."""
+    return calls.call(function, current().heap.adopt(tuple(args)), kwargs)
 
 
 def differentiate(

@@ -141,7 +141,7 @@ def set_field(holder: Any, name: str, value: Any) -> None:
 def load_item(holder: Any, key: Any) -> Any:
     outside = current().outside
     is_fixed_key = isinstance(key, int | float | str | np.generic)
-    if is_fixed_key and is_container(holder) and outside.is_read_piecemeal(holder):
+    if is_fixed_key and is_container(holder) and outside.holds(holder):
         return outside.read(holder, operator.getitem, key)
     holder = outside.settle(holder)
     outside.expose(key)

@@ -264,7 +264,7 @@ def catching(name: str, body: Callable[[], Any]) -> tuple[Any, Scalar]:
     """
     session = current()
     merger = Merger(session, ())
-    path = explore(session, body, [])
+    path = explore(session, lambda: session.heap.adopt(body()), [])
     if changes_anything(path):
         raise TraceError(
             f"{name} goes on after failures, so it cannot change its caller's variables",

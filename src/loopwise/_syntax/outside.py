@@ -73,12 +73,6 @@ class Outside:
     def holds(self, value: object) -> bool:
         return id(value) in self._places
 
-    def is_read_piecemeal(self, container: object) -> bool:
-        """One in an argument is read whole, so that each number in it is one hidden argument."""
-        return (
-            self.holds(container) and self._places[id(container)][1].numbers is not Numbers.VARIABLE
-        )
-
     def root(self, position: int, value: Any, numbers: Numbers, label: str) -> Any:
         """Take in one of the values that each call starts its steps from."""
         step = Step(0, operator.getitem, position)
@@ -125,7 +119,11 @@ class Outside:
 
     def settle(self, value: Any) -> Any:
         """Swap a container from outside for a read-only copy that holds what was read from it."""
-        if id(value) not in self._places or not is_container(value):
+        if id(value) not in self._places:
+            return value
+        # An argument is copied whole, so that its properties are computed from traced fields.
+        is_argument = self._places[id(value)][1].numbers is Numbers.VARIABLE
+        if not is_container(value) and not (is_argument and is_record(value)):
             return value
         if id(value) not in self._copies:
             table = self._as_table(value)

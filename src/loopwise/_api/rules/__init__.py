@@ -1,0 +1,1 @@
+"""Saying what a derivative is: `custom_jvp`, `implicit` and `stop_gradient`."""

@@ -1,0 +1,91 @@
+"""`custom_jvp`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loopwise._api.regions import Subprogram, call_on_copies, is_float, trace_region
+from loopwise._api.results import localised
+from loopwise._api.rules.definitions import Arguments, Definition, Ruled
+from loopwise._errors import TraceError
+from loopwise._trace.conversions import astype
+from loopwise._trace.table import Table
+from loopwise._trees import flatten, map_leaves
+
+
+class custom_jvp(Ruled):  # noqa: N801
+    """Decorate a function whose derivative you will state, with `defjvp`.
+
+    Reverse mode and higher orders follow from the rule. Put `lw.elementwise` above this decorator.
+
+    Examples
+    --------
+    >>> import math
+    >>> import loopwise as lw
+    >>> @lw.custom_jvp
+    ... def staircase(x):
+    ...     return float(math.floor(x))
+    >>> @staircase.defjvp
+    ... def _(primals, tangents):
+    ...     return staircase(*primals), tangents[0]
+    >>> float(lw.grad(staircase)(2.5))
+    1.0
+    """
+
+    __module__ = "loopwise"
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__(fn)
+        self._rule: Callable[..., Any] | None = None
+
+    def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """Set `rule(primals, tangents) -> (value, tangent)`, which must be linear in the tangents.
+
+        Both are tuples over the positional parameters. What is not a float has the tangent `None`.
+        """
+        if not callable(rule):
+            raise TypeError(f"defjvp needs a function; got {rule!r}")
+        self._rule = rule
+        return rule
+
+    def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
+        rule, body = self._read("_rule"), definition.body
+        if rule is None:
+            definition.rule.problem = f"{self.__name__} has no rule; give it one with defjvp"
+            return
+        count = len(arguments.numbers)
+
+        def call(*numbers: Any) -> Any:
+            primals, given = arguments.rebuild(numbers[:count]), iter(numbers[count:])
+
+            def tangent_of(leaf: Any) -> Any:
+                if isinstance(leaf, Table) and is_float(leaf):  # it counts as closed over
+                    return Table.of(np.zeros(leaf.shape, leaf.dtype))
+                return next(given) if is_float(leaf) else None
+
+            return self._conformed(
+                call_on_copies(rule, [primals, map_leaves(tangent_of, primals)], {}), body
+            )
+
+        floats = list(filter(is_float, arguments.numbers))
+        name = f"the rule of {self.__name__}"
+        definition.rule.region = trace_region(name, call, [*arguments.numbers, *floats]).region
+
+    def _conformed(self, result: Any, body: Subprogram) -> list[Any]:
+        """A rule's numbers and then their tangents, in the dtypes of the function's own."""
+        value, tangent = (
+            result if isinstance(result, tuple | list) and len(result) == 2 else ((), ())
+        )
+        (values, form), (tangents, tangent_form) = (flatten(localised(x)) for x in (value, tangent))
+        if not form == tangent_form == body.results.structure:
+            raise TraceError(
+                f"the rule of {self.__name__} does not return (value, tangent)",
+                "Return a pair, each in the form of the function's own result.",
+            )
+        numbers = [n for n in range(len(values)) if n not in body.results.fixed]
+        pairs = list(zip(numbers, body.kinds, strict=True))
+        changes = [(0.0 if tangents[n] is None else tangents[n], k) for n, k in pairs if k.is_float]
+        return [
+            astype(x, kind.dtype) for x, kind in [*((values[n], k) for n, k in pairs), *changes]
+        ]

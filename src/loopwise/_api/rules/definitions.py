@@ -1,0 +1,176 @@
+"""Traces a function together with its derivative rule, which may call it in turn."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from loopwise import _hosts as hosts
+from loopwise._api.regions import Subprogram, call_on_copies, trace_region
+from loopwise._api.results import localised
+from loopwise._api.wrappers import Wrapper, apply_to_scalars
+from loopwise._ir.graph import Region, Value, Var
+from loopwise._ir.ops.structured import Call, Rule
+from loopwise._syntax import calls
+from loopwise._syntax.session import current
+from loopwise._trace.builder import ACTIVE
+from loopwise._trace.scalars import identical, is_scalar, kind_of, value_of
+from loopwise._trees import Structure, flatten
+
+_DEEPEST_RULES = 8
+
+
+@dataclass(eq=False)
+class Definition:
+    """One function with a rule, traced for one form of arguments."""
+
+    wrapper: "Ruled"
+    form: list[Any]
+    body: Subprogram
+    rule: Rule
+    is_finished: bool = False
+
+    @property
+    def captures(self) -> Sequence[Var]:
+        return self.body.region.params[self.rule.arity :]
+
+    def regions(self) -> list[Region]:
+        return [self.body.region, *([self.rule.region] if self.rule.region else [])]
+
+    def capture(self) -> bool:
+        """Make parameters of the enclosing values that it uses; tell whether there were any."""
+        new = list(dict.fromkeys(var for region in self.regions() for var in region.captures()))
+        for region in self.regions():
+            region.params = [*region.params, *new]
+        return bool(new)
+
+
+class Arguments:
+    """A call's arguments, with the numbers told apart from everything that is fixed."""
+
+    def __init__(self, site: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.leaves, self.structure = flatten(localised(tuple(args)))
+        self.kwargs = kwargs
+        # A concrete integer is traced, so that a rule that calls its function with n - 1 is still
+        # one definition, unless it turns out to be needed while compiling.
+        self.choices = {
+            position: (site, position)
+            for position, leaf in enumerate(self.leaves)
+            if isinstance(leaf, int | np.integer | np.bool)
+        }
+        pinned = {n for n, choice in self.choices.items() if choice in current().pinned}
+        self.positions = [n for n, x in enumerate(self.leaves) if is_scalar(x) and n not in pinned]
+        self.numbers = [self.leaves[position] for position in self.positions]
+
+    def form(self) -> list[Any]:
+        kinds = dict(zip(self.positions, map(kind_of, self.numbers), strict=True))
+        leaves = [kinds.get(position, leaf) for position, leaf in enumerate(self.leaves)]
+        return [self.structure, tuple(self.kwargs), *leaves, *self.kwargs.values()]
+
+    def rebuild(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
+        given = dict(zip(self.positions, numbers, strict=True))
+        for position in self.choices.keys() & given.keys():
+            current().choices[given[position].var] = self.choices[position]
+        leaves = (given.get(position, leaf) for position, leaf in enumerate(self.leaves))
+        return tuple(self.structure.build(leaves))
+
+
+def _is_same_form(a: list[Any], b: list[Any]) -> bool:
+    def is_same(x: Any, y: Any) -> bool:
+        return x is y or (isinstance(x, Structure | tuple | str | int) and identical(x, y))
+
+    return len(a) == len(b) and all(map(is_same, a, b))
+
+
+class Ruled(Wrapper):
+    """A function whose calls carry their own derivative."""
+
+    _is_implicit = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if ACTIVE.get():
+            return self._trace(args, kwargs)
+        if any(map(hosts.host_of, flatten((args, kwargs))[0])):  # their library must see the rule
+            return apply_to_scalars(self, args, kwargs)
+        return self._function(*args, **kwargs)
+
+    def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
+        """Give the definition's rule its region, or else its problem."""
+        raise NotImplementedError
+
+    def _after(
+        self, definition: Definition, arguments: Arguments, outputs: Sequence[Value]
+    ) -> None:
+        """Check a call, if there is anything to check."""
+
+    def _trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        session, function = current(), self._read("_function")
+        arguments = Arguments(
+            (self.__qualname__, session.locate()), *_by_position(function, args, kwargs)
+        )
+        unfinished = [each for each in session.definitions if not each.is_finished]
+        form = arguments.form()
+        # A rule usually calls its own function, and that call shares the definition.
+        same = (d for d in unfinished if d.wrapper is self and _is_same_form(d.form, form))
+        definition = next(same, None) or self._define(function, arguments, len(unfinished))
+        inputs = [*map(value_of, arguments.numbers), *definition.captures]
+        body = definition.body
+        outputs = session.append(
+            Call(inputs=inputs, name=self.__name__, body=body.region, rule=definition.rule)
+        )
+        self._after(definition, arguments, outputs)
+        return body.build(outputs)
+
+    def _define(self, function: Any, arguments: Arguments, depth: int) -> Definition:
+        session = current()
+        rule = Rule(session.locate(), len(arguments.numbers), self._is_implicit)
+
+        def call(*numbers: Any) -> Any:
+            return call_on_copies(function, arguments.rebuild(numbers), arguments.kwargs)
+
+        body = trace_region(self.__name__, call, arguments.numbers)
+        definition = Definition(self, arguments.form(), body, rule)
+        definition.capture()
+        session.definitions.append(definition)
+        try:
+            if depth < _DEEPEST_RULES:
+                self._trace_rule(definition, arguments)
+            else:
+                rule.problem = f"rules that call other rules are followed {_DEEPEST_RULES} deep"
+        finally:
+            definition.is_finished = True
+        if rule.region:
+            rule.region.params = [*rule.region.params, *definition.captures]
+        _close(session.definitions)
+        if not depth:
+            session.definitions.clear()
+        return definition
+
+
+def _close(definitions: Sequence[Definition]) -> None:
+    """Pass each call what its function and rule close over. They may call one another."""
+    by_rule = {definition.rule: definition for definition in definitions}
+    is_growing = True
+    while is_growing:
+        for node in (n for each in definitions for region in each.regions() for n in region.walk()):
+            if isinstance(node, Call) and node.rule in by_rule:
+                node.inputs = [*node.inputs, *node.body.params[len(node.inputs) :]]
+        is_growing = sum(definition.capture() for definition in definitions) > 0
+
+
+def _by_position(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Bind a call, so that a rule gets every positional parameter however it was passed."""
+    if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
+        return args, kwargs
+    code, defaults = function.__code__, calls.defaults_of(function)[0] or ()
+    names = code.co_varnames[: code.co_argcount]
+    available = dict(zip(names[::-1], defaults[::-1], strict=False)) | dict(kwargs)
+    missing = names[len(args) :]
+    if not all(name in available for name in missing):
+        return args, kwargs  # the call itself will say what is wrong
+    rest = {name: value for name, value in kwargs.items() if name not in missing}
+    return [*args, *(available[name] for name in missing)], rest

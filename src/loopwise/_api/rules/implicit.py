@@ -1,0 +1,100 @@
+"""`implicit`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loopwise._api.jacobians import split_aux
+from loopwise._api.regions import call_on_copies, is_float, trace_region
+from loopwise._api.rules.definitions import Arguments, Definition, Ruled
+from loopwise._environment import Environment, current_environment
+from loopwise._errors import LoopwiseError, TraceError
+from loopwise._ir.graph import Constant, Value
+from loopwise._syntax.session import current
+from loopwise._trace.builder import check
+from loopwise._trace.comparisons import logical_not
+from loopwise._trace.scalars import describe_type, value_of, wrap
+from loopwise._transforms.jvp import push_forward
+from loopwise._transforms.tangents import or_zero
+
+_LOOSEST_SOLUTION = 1e-3  # under `debug`: the Newton step allowed, relative to 1 + abs(solution)
+
+
+class _Implicit(Ruled):
+    _is_implicit = True
+
+    def __init__(
+        self, solver: Callable[..., Any], residual: Callable[..., Any], has_aux: bool
+    ) -> None:
+        super().__init__(solver)
+        self._residual, self._has_aux = residual, has_aux
+
+    def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
+        body, residual = definition.body, self._read("_residual")
+        example = body.results.build([kind.type(0) for kind in body.kinds])
+        solution, _ = split_aux("implicit", example, self._read("_has_aux"))
+        if not is_float(solution):
+            raise TraceError(
+                f"implicit needs a solution that is one float, but {self.__name__} returns "
+                f"{describe_type(solution)}",
+                "Return (solution, other results), with has_aux=True.",
+            )
+
+        def call(x: Any, *numbers: Any) -> Any:
+            result = call_on_copies(residual, [x, *arguments.rebuild(numbers)], {})
+            if not is_float(result):
+                raise TypeError(f"a residual must be one float, not {describe_type(result)}")
+            return result
+
+        name = f"the residual of {self.__name__}"
+        definition.rule.region = trace_region(name, call, [solution, *arguments.numbers]).region
+
+    def _after(
+        self, definition: Definition, arguments: Arguments, outputs: Sequence[Value]
+    ) -> None:
+        region = definition.rule.region
+        if not current().outside.read(current_environment, _is_debugging) or region is None:
+            return
+        solution, inputs = outputs[0], [*map(value_of, arguments.numbers), *definition.captures]
+        seed = [Constant(1, solution.type.dtype), *[None] * len(inputs)]
+        (residual,), ((slope,),) = push_forward(region, [solution, *inputs], [seed])
+        allowed = (
+            _LOOSEST_SOLUTION
+            * (1 + abs(wrap(solution)))
+            * abs(wrap(or_zero(slope, residual.type.dtype)))
+        )
+
+        def no_root(x: Any, r: Any) -> Exception:
+            return LoopwiseError(
+                f"{self.__name__} returned {x}, where its residual is {r}, and not 0"
+            )
+
+        check(value_of(logical_not(abs(wrap(residual)) > allowed)), no_root, solution, residual)
+
+
+def _is_debugging(environment: Callable[[], Environment], key: None) -> bool:
+    return environment().debug
+
+
+def implicit(residual: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., Any]:
+    """Decorate a solver with the equation that it solves: `residual(solution, *args) == 0`.
+
+    Its derivatives are then those of the exact solution, at every order, and not those of the
+    steps it took. With `has_aux`, the solver returns `(solution, aux)`, and `aux` has none.
+    In an environment with `debug=True`, each solution is checked against the residual.
+
+    Examples
+    --------
+    >>> import loopwise as lw
+    >>> @lw.elementwise
+    ... @lw.implicit(lambda x, a: x * x - a)
+    ... def heron(a):
+    ...     x = 1.0
+    ...     while abs(x * x - a) > 1e-12:
+    ...         x = (x + a / x) / 2
+    ...     return x
+    >>> float(lw.grad(heron)(1.0))
+    0.5
+    """
+    if not callable(residual):
+        raise TypeError(f"implicit needs a residual function; got {residual!r}")
+    return lambda solver: _Implicit(solver, residual, bool(has_aux))
