@@ -102,6 +102,13 @@ def test_fma_keeps_the_error_of_the_product():
         np.testing.assert_array_equal(jax.jit(JAX.fma)(a, b, -a * b), NUMPY.fma(a, b, -a * b))
 
 
+def test_floats_are_not_reordered_on_the_cpu():
+    def f(x, *, y):
+        return x / 49, x / y, (x + 1) - 1, x * 1e300 * 1e300, math.log(np.exp(x)) < math.inf
+
+    assert_matches_python(f, [49.0, 1e-20, 0.0, 1000.0], y=49.0, backend="jax")
+
+
 def collatz(n):
     if n < 1:
         return -1, 0

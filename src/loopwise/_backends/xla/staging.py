@@ -6,6 +6,7 @@ A value that varies has the batch's shape, and one that the running lanes share 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -14,9 +15,10 @@ from loopwise._backends.xla.status import RECOVERING, RUNNING, Quiet, Status
 from loopwise._codegen.uniformity import varying_values
 from loopwise._ir.flow import cost
 from loopwise._ir.graph import Node, Region, Undefined, Value, Var
+from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Loop, can_fail
-from loopwise._ir.types import INT64
+from loopwise._ir.types import FLOATS, INT64
 
 # A `cond` splits XLA's fused loops, which costs more than running a small arm regardless.
 _WORTH_SKIPPING = 100
@@ -30,6 +32,16 @@ def stage(
     stager.bind(body.params, [*batched, *shared])
     results = stager.region(body, mask)
     return [jnp.broadcast_to(result, mask.shape) for result in results], stager.status
+
+
+def _opaque(x: Any, shape: tuple[int, ...]) -> Any:
+    """Hide a float from XLA's algebra, in which `(x + 1) - 1` is `x` and `49 / 49` is below 1.
+
+    Only the CPU's compiler drops barriers before it fuses; elsewhere they would cost too much.
+    """
+    if jax.default_backend() != "cpu":
+        return x
+    return lax.optimization_barrier(jnp.broadcast_to(x, shape))
 
 
 class _Trip(NamedTuple):
@@ -66,7 +78,7 @@ class _Stager:
     def node(self, node: Node, mask: Any, inputs: list[Any]) -> Sequence[Any]:
         match node:
             case Apply():
-                return [node.primitive.evaluate(JAX, *inputs, **node.params)]
+                return [self.apply(node, inputs)]
             case Branch() if node.inputs[0] in self.varying:
                 return self.divergent_branch(node, mask, *inputs)
             case Branch():
@@ -79,6 +91,12 @@ class _Stager:
                 return []
         assert isinstance(node, Call)
         return (self.catching_call if node.catches else self.call)(node, mask, inputs)
+
+    def apply(self, node: Apply, inputs: list[Any]) -> Any:
+        if not node.fast_math and node.primitive is not op.index:
+            shape = self.shape(node.outputs[0])
+            inputs = [_opaque(x, shape) if x.dtype in FLOATS else x for x in inputs]
+        return node.primitive.evaluate(JAX, *inputs, **node.params)
 
     def arm(self, node: Branch, arm: Region, mask: Any) -> Callable[[], list[Any]]:
         return lambda: self.shaped_like(node.outputs, self.region(arm, mask))
