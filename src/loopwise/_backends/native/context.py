@@ -1,5 +1,6 @@
 """Lays out one call in the words that `abi` describes."""
 
+import itertools
 import math
 from array import array
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from loopwise._backends.interface import Array, Batch
 from loopwise._backends.native.llvm import Library
-from loopwise._codegen.abi import FOREVER, Context, Share, Worker
+from loopwise._codegen.abi import FOREVER, Context, Operand, Share, Worker
 
 # Small enough to share uneven work out, and large enough that claiming one costs nothing.
 _CHUNKS = 256
@@ -70,6 +71,15 @@ def new_context(batch: Batch, body: Library, lanes: int, evidence_count: int) ->
         is_direct = is_native and operand.size == size and operand.flags.c_contiguous
         words += operand.ctypes.data, operand.itemsize, is_direct, not is_native, *own
     return Words(words, keep_alive=(batch, body))
+
+
+def address_positions(context: Words, batch: Batch) -> list[int]:
+    """Which words hold the addresses of the batched inputs, the shared ones and the outputs."""
+    start, step = context.words[Context.OPERANDS_AT], Operand.STRIDES + context.words[Context.RANK]
+    operands, count = range(start + Operand.ADDRESS, len(context.words), step), len(batch.inputs)
+    sizes = (1 + each.ndim for each in batch.shared)
+    *shared, _ = itertools.accumulate(sizes, initial=int(Context.SHARED))
+    return [*operands[:count], *shared, *operands[count:]]
 
 
 def evidence(context: Words, dtypes: list[Any]) -> list[Any]:

@@ -29,22 +29,20 @@ _MOST_LANES = 64
 _LOADED: weakref.WeakValueDictionary[str, llvm.Library] = weakref.WeakValueDictionary()
 
 
-def _library(
-    name: str, key: str, text: Callable[[], str], symbol: str, target: Target
+def load(
+    name: str, key: str, text: Callable[[], str], target: Target, *symbols: str
 ) -> llvm.Library:
     key = f"{target}\n{key}"
     with COMPILING:
         if (library := _LOADED.get(key)) is None:
             code = cache.cached(name, key, lambda: llvm.object_code(text(), target))
-            library = _LOADED[key] = llvm.Library(code, symbol)
+            library = _LOADED[key] = llvm.Library(code, *symbols)
     return library
 
 
 @functools.cache
-def _runtime(target: Target) -> tuple[Callable[[int, int], int], llvm.Library]:
-    library = _library(
-        "the runtime", "runtime", lambda: runtime_text(target.triple), "work", target
-    )
+def runtime(target: Target) -> tuple[Callable[[int, int], int], llvm.Library]:
+    library = load("the runtime", "runtime", lambda: runtime_text(target.triple), target, "work")
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
     return signature(library.address), library
 
@@ -75,42 +73,52 @@ class NativeExecutable:
             [value.type.dtype for value in checks[failure].inputs[1:]]
             for failure in failures(node.body)
         ]
-        self._evidence_count = max(map(len, self._evidence), default=0)
+        self.evidence_count = max(map(len, self._evidence), default=0)
         self._body: llvm.Library | None = None
 
     def _text(self) -> str:
         return body_text(self._node, self._lanes)
 
     def run(self, batch: Batch, threads: int | None) -> Failed | None:
+        call = self.new_context(batch)
+        self._share_out(call, math.prod(batch.shape), threads)
+        return self.failure(call)
+
+    def new_context(self, batch: Batch) -> Words:
         if self._body is None:
             key = f"{self._lanes} {self._node.is_batched}\n{format_program(self._node.body)}"
-            self._body = _library(self._name, key, self._text, "body", self._target)
-        call = context.new_context(batch, self._body, self._lanes, self._evidence_count)
-        self._share_out(call, math.prod(batch.shape), threads)
+            self._body = load(self._name, key, self._text, self._target, "body")
+        return context.new_context(batch, self._body, self._lanes, self.evidence_count)
+
+    def solo_fuel(self, size: int) -> int:
+        """The work to try alone before waking helpers: none, if the batch is plainly large."""
+        return _WORTH_WAKING if size // self._lanes * self._vector_cost < _WORTH_WAKING else 0
+
+    def failure(self, call: Words) -> Failed | None:
         if (position := call.words[Context.FAILED]) == FOREVER:
             return None
         number = call.words[Context.FAILURE]
         return Failed(position, number, context.evidence(call, self._evidence[number]))
 
     def _share_out(self, call: Words, size: int, threads: int | None) -> None:
-        native_work = _runtime(self._target)[0]
+        native_work = runtime(self._target)[0]
 
         def work(worker: Words, fuel: int) -> bool:
             worker.words[Worker.FUEL] = fuel
             return bool(native_work(call.address, worker.address))
 
-        own = context.new_worker(self._evidence_count, home=0)
-        if size // self._lanes * self._vector_cost < _WORTH_WAKING:
+        own = context.new_worker(self.evidence_count, home=0)
+        if fuel := self.solo_fuel(size):
             # Loops may still make it long, so start alone, and see how far a little fuel goes.
             own.words[Worker.END] = size
-            if not work(own, _WORTH_WAKING):
+            if not work(own, fuel):
                 return
         begin = own.words[Worker.END] = own.words[Worker.BEGIN]
         shares = context.share_out(call, begin, size, threads or pool.default_size())
         tasks = []
         try:
             for home in range(1, shares):
-                helper = context.new_worker(self._evidence_count, home)
+                helper = context.new_worker(self.evidence_count, home)
                 tasks.append(pool.Task(functools.partial(work, helper, FOREVER)))
             # Signal handlers only run on the main thread, and only outside native code. So once
             # a call has proved long, that thread hands its share over and waits.

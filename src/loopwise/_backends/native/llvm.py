@@ -64,9 +64,12 @@ def _jit() -> Any:
 class Library:
     """Loaded machine code, which stays in memory for as long as this does."""
 
-    def __init__(self, code: bytes, symbol: str) -> None:
+    def __init__(self, code: bytes, *symbols: str) -> None:
         # The process supplies the C library's `fma` or `floor` where a CPU has no instruction.
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         name = f"loopwise{next(_LIBRARY_NUMBERS)}"
-        self._tracker = builder.export_symbol(symbol).link(_jit(), name)
-        self.address: int = self._tracker[symbol]
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        self._tracker = builder.link(_jit(), name)
+        self.addresses: dict[str, int] = {symbol: self._tracker[symbol] for symbol in symbols}
+        self.address = self.addresses[symbols[0]]
