@@ -101,6 +101,16 @@ def test_vjp_sums_the_gradients_of_broadcast_arguments_and_tables(device, f, arg
         assert_is(gradient, wanted, device)
 
 
+def test_gradients_are_summed_on_a_device_without_float64():
+    device, table = xps.Device("no_float64"), TABLE.astype(np.float32)
+    f = lw.elementwise(lambda n, scale, table: scale * table[n], shared="table")
+    n, scale = np.array([1, 3, 1]), xps.asarray(np.float32([2]), device=device)
+    value, pullback = lw.vjp(f, n, scale, xps.asarray(table, device=device))
+    _, of_scale, of_table = pullback(xps.ones_like(value))
+    assert_is(of_scale, np.float32([24]), device)
+    assert_is(of_table, np.float32([0, 4, 0, 2, 0]), device)
+
+
 def test_derivatives_in_a_table(device):
     x, table = xps.asarray(X, device=device), xps.asarray(TABLE, device=device)
     assert_is(lw.grad(interpolate, 1)(x, table), lw.grad(interpolate, 1)(X, TABLE), device)

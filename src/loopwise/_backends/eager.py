@@ -97,7 +97,13 @@ class Interpreter:
         self.failure_numbers = {failure: n for n, failure in enumerate(failures(body))}
         self.captures = functools.cache(Region.captures)
         self.operation = functools.cache(library.operation)
-        self.constant = functools.cache(functools.partial(_constant, library))
+        self._constants: dict[int, Any] = {}
+
+    def constant(self, constant: Constant) -> Any:
+        key = id(constant)  # quicker than its hash, and the body keeps it alive
+        if key not in self._constants:
+            self._constants[key] = self.library.from_numpy(constant.value)
+        return self._constants[key]
 
     def run(self, start: int, stop: int, inputs: Sequence[Any]) -> list[Any] | Failed:
         """One block of the batch, given a column or a table for each parameter."""
@@ -112,10 +118,6 @@ class Interpreter:
     def blocks(self, size: int) -> list[tuple[int, int]]:
         step = self.library.block_size
         return [(start, min(start + step, size)) for start in range(0, size, step)]
-
-
-def _constant(library: Library, constant: Constant) -> Any:
-    return library.from_numpy(constant.value)
 
 
 class EagerExecutable:

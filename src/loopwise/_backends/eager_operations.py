@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 class Operations:
     def __init__(self, library: "StandardLibrary", dtype: DType) -> None:
         self.library, self.xp, self.dtype = library, library.xp, dtype
+        self._numbers: dict[float, Any] = {}  # kept, since a copy to a device is slow
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.xp, name)
 
     def number(self, value: float) -> Any:
-        return self.library.from_numpy(np.array(value, self.dtype))
+        if value not in self._numbers:
+            self._numbers[value] = self.library.from_numpy(np.array(value, self.dtype))
+        return self._numbers[value]
 
     def cast(self, x: Any, *, dtype: DType) -> Any:
         return self.library.cast(x, self.dtype, dtype)

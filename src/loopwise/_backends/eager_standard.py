@@ -17,7 +17,7 @@ from loopwise._backends.interface import Failed
 from loopwise._backends.kernel import Kernel, Shape
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.types import FLOAT64, INT64, DType
+from loopwise._ir.types import FLOAT32, FLOAT64, INT64, DType
 
 
 class _StandardFloats(Floats):
@@ -62,6 +62,14 @@ class StandardLibrary:
         if not hasattr(self.xp, dtype.name):
             raise TypeError(f"{self.xp.__name__} has no {dtype.name}, which this call needs")
         return getattr(self.xp, dtype.name)
+
+    @functools.cached_property
+    def widest_float(self) -> DType:
+        try:
+            self.zeros((), FLOAT64)
+        except (TypeError, ValueError, RuntimeError):  # as on Apple's GPUs
+            return FLOAT32
+        return FLOAT64
 
     def as_column(self, array: Any, dtype: DType) -> Any:
         """A caller's array, as the interpreter holds it."""
@@ -191,7 +199,7 @@ class EagerEngine:
         summed_first = tuple(sorted(range(array.ndim), key=lambda axis: padded[axis] != 1))
         rows = xp.reshape(xp.permute_dims(array, summed_first), (-1, math.prod(shape)))
         with np.errstate(all="ignore"):
-            rows = xp.astype(rows, xp.float64)
+            rows = xp.astype(rows, self.library.storage(self.library.widest_float))
             while half := rows.shape[0] // 2:
                 pairs = rows[:half, :] + rows[half : 2 * half, :]
                 rows = xp.concat([pairs, rows[-1:, :]]) if rows.shape[0] % 2 else pairs
@@ -199,7 +207,7 @@ class EagerEngine:
 
     def gather(self, one_round: Callable[[Any], Sequence[Any]], shape: Shape, dtype: DType) -> Any:
         library, xp, size = self.library, self.library.xp, math.prod(shape)
-        total, number, rounds = library.zeros((size,), FLOAT64), 0, 1
+        total, number, rounds = library.zeros((size,), library.widest_float), 0, 1
         with np.errstate(all="ignore"):
             while number < rounds and size:
                 outputs = one_round(np.array(number, INT64))
@@ -208,13 +216,13 @@ class EagerEngine:
                     break
                 total = total + self._sums_by_position(positions, terms, size)
                 number, rounds = number + 1, int(xp.max(needed))
-            return xp.reshape(library.cast(total, FLOAT64, dtype), shape)
+            return xp.reshape(library.cast(total, library.widest_float, dtype), shape)
 
     def _sums_by_position(self, positions: Any, terms: Any, size: int) -> Any:
         library, xp = self.library, self.library.xp
-        order, zero = xp.argsort(positions, stable=True), library.zeros((), FLOAT64)
+        order, zero = xp.argsort(positions, stable=True), library.zeros((), library.widest_float)
         positions, sums = library.take(positions, order), library.take(terms, order)
-        sums, reach = xp.astype(sums, xp.float64), 1
+        sums, reach = xp.astype(sums, zero.dtype), 1
         # A running sum within each run of equal positions, which reaches twice as far each time.
         while reach < positions.shape[0]:
             differs = positions[reach:] != positions[:-reach]
