@@ -170,14 +170,17 @@ def look_up(table: Mapping[Any, Implementation], op: object) -> Implementation |
 
 
 def standard_implementation(op: object) -> Implementation | None:
-    """loopwise's own version of a function from `math`, NumPy or the builtins."""
-    return look_up(_standard_registry(), op)
+    """loopwise's own version of a function from `math`, NumPy, torch or the builtins."""
+    # Whoever holds one of torch's functions has imported torch, which nobody else should pay for.
+    is_from_torch = str(getattr(op, "__module__", "")).partition(".")[0] == "torch"
+    module = "loopwise._hosts.torch.spellings" if is_from_torch else "loopwise._syntax.registry"
+    return look_up(_standard_registry(module), op)
 
 
 @functools.cache
-def _standard_registry() -> Mapping[Any, Implementation]:
+def _standard_registry(module: str) -> Mapping[Any, Implementation]:
     # By name, because the implementations live in higher layers.
-    return dict(importlib.import_module("loopwise._syntax.registry").STANDARD)
+    return dict(importlib.import_module(module).STANDARD)
 
 
 def describe(op: object) -> str:

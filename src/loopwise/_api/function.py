@@ -13,6 +13,7 @@ from loopwise._api import running, tracing
 from loopwise._api.explanation import Explanation
 from loopwise._api.parameters import Arguments, Parameters
 from loopwise._api.programs import Programs
+from loopwise._api.results import with_entries_stacked
 from loopwise._api.tracing import Request
 from loopwise._backends import python
 from loopwise._environment import current_environment
@@ -98,7 +99,7 @@ class Function(StandIn):
         return self if is_unbound else self._variant(self._settings, (instance,))
 
     def _variant(self, settings: frozenset[Any], receiver: tuple[Any, ...]) -> "Function":
-        if ACTIVE.get():
+        if not _is_in_dynamo() and ACTIVE.get():
             current().outside.pin(self)  # the copy's own attributes are not watched
         variant = object.__new__(Function)
         vars(variant).update(vars(self), _settings=settings, _receiver=receiver)
@@ -139,6 +140,10 @@ class Function(StandIn):
         return f"<loopwise.Function {self.__qualname__}>"
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any], *, reports_success: bool) -> Any:
+        if _is_in_dynamo():
+            from loopwise._hosts.torch import compiling
+
+            return compiling.call(self, args, kwargs, reports_success)
         if ACTIVE.get():
             return self._inline(args, kwargs, reports_success)
         if python.IS_RUNNING.get():
@@ -166,6 +171,26 @@ class Function(StandIn):
         out_types = tuple(None if array is None else array.dtype.type for array in out)
         request = Request(current_environment()._resolve(settings), reports_success, out_types)
         return arguments, out, request
+
+    def _find_for_graph(
+        self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool
+    ) -> tuple[tracing.Trace, list[Any], Callable[..., Any]] | None:
+        """For a host's compiler: a trace, its inputs, and what makes a result of its outputs.
+
+        `None` if the call is more than a run of one kernel that is the same each time.
+        """
+        arguments, out, request = self._prepare(args, kwargs, reports_success)
+        if out or request.options.backend == "python":
+            return None
+        trace, arrays = self._programs.find(self._py_func, self.__name__, arguments, request)
+        results, has_entries = trace.results, trace.results.has_entries
+
+        def rebuild(outputs: Sequence[Any], stack: Callable[..., Any]) -> Any:
+            """Dynamo traces this, and cannot trace a cached property."""
+            result = results.build(outputs)
+            return with_entries_stacked(result, stack) if has_entries else result
+
+        return None if trace.reads.is_volatile else (trace, arrays, rebuild)
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any], reports_success: bool) -> Any:
         outside = current().outside
@@ -196,6 +221,12 @@ class Function(StandIn):
             )
         finally:
             python.IS_RUNNING.reset(token)
+
+
+def _is_in_dynamo() -> bool:
+    """Whether `torch.compile` is reading this code, rather than Python running it."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and bool(compiler.is_dynamo_compiling())
 
 
 @overload

@@ -21,7 +21,7 @@ from loopwise._trace.table import Table
 Implementation = Callable[..., Any]
 
 
-def _entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Implementation:
+def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Implementation:
     """Use `op` itself wherever it means the same, and `on_traced` elsewhere."""
 
     def implementation(*args: Any, **kwargs: Any) -> Any:
@@ -29,11 +29,11 @@ def _entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Imp
             return op(*args, **kwargs)
         given = [*args, *kwargs.values()]
         if is_traced(given) or any(isinstance(each, Table | Iterator | range) for each in given):
-            return _traced_call(op, on_traced, args, kwargs)
+            return traced_call(op, on_traced, args, kwargs)
         is_typed = any(isinstance(each, np.generic) for each in args)
         keeps_departures = not is_numpy or isinstance(op, np.ufunc)  # on dtypes and on bools
         if is_typed and keeps_departures and all(map(is_scalar, given)):
-            return _traced_call(op, on_traced, args, kwargs)
+            return traced_call(op, on_traced, args, kwargs)
         try:
             return opaque.call(op, args, kwargs)
         except (ValueError, OverflowError, ZeroDivisionError):
@@ -44,7 +44,7 @@ def _entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Imp
     return implementation
 
 
-def _traced_call(op: Any, on_traced: Implementation, args: Any, kwargs: Any) -> Any:
+def traced_call(op: Any, on_traced: Implementation, args: Any, kwargs: Any) -> Any:
     try:
         return on_traced(*args, **kwargs)
     except TypeError as error:
@@ -102,6 +102,6 @@ if hasattr(math, "sumprod"):
     _PYTHON[math.sumprod] = _interpreted(prelude.sum_of_products)
 
 STANDARD: dict[Any, Implementation] = {
-    **{op: _entry(op, function) for op, function in _PYTHON.items()},
-    **{op: _entry(op, function, is_numpy=True) for op, function in NUMPY_SPELLINGS.items()},
+    **{op: entry(op, function) for op, function in _PYTHON.items()},
+    **{op: entry(op, function, is_numpy=True) for op, function in NUMPY_SPELLINGS.items()},
 }

@@ -132,6 +132,9 @@ _METHODS: dict[str, Any] = {
     "__array__": _refuse("put into an array", "Keep traced values in a list or a tuple."),
     "__array_ufunc__": _array_ufunc,
     "__array_function__": lambda self, op, types, args, kwargs: _dispatch(op, args, kwargs),
+    "__torch_function__": classmethod(
+        lambda cls, op, types, args=(), kwargs=None: _dispatch(op, args, kwargs or {})
+    ),
     "__array_namespace__": lambda self, api_version=None: importlib.import_module("loopwise.xp"),
     "__copy__": lambda self: self,
     "__deepcopy__": lambda self, memo: self,

@@ -35,8 +35,8 @@ _is_registered: bool | None = None
 
 @functools.cache
 def _library() -> llvm.Library:
-    text, symbols = xla_handler.handler_text, xla_handler.SYMBOLS
-    return executable.load("the XLA handler", "XLA handler", text, target.host(), *symbols)
+    text, symbols = xla_handler.handler_text(), xla_handler.SYMBOLS
+    return executable.load("the XLA handler", text, lambda: text, target.host(), *symbols)
 
 
 def _word(address: int, position: int = 0) -> ctypes.c_int64:

@@ -5,41 +5,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import mlir
 
 from loopwise._backends.kernel import Kernel
-from loopwise._backends.xla import LaxEngine
 from loopwise._hosts.jax import handler, widths
+from loopwise._hosts.jax.engines import NativeEngine, OrderedEngine
 from loopwise._ir.types import DType
 
 _Evaluate = Callable[[Sequence[Any]], Sequence[Any]]
 
 
-class _NativeEngine(LaxEngine):
-    def map(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
-        shapes = tuple(tuple(array.shape) for array in arrays)
-        shape = kernel.batch_shape(shapes)
-        dtypes = [result.type.dtype for result in kernel.body.results]
-        if 0 in shape or not dtypes:
-            return [jnp.zeros(shape, dtype) for dtype in dtypes]
-        variant = kernel.variant([len(own) for own in shapes])
-        call = jax.ffi.ffi_call(handler.NAME, [jax.ShapeDtypeStruct(shape, d) for d in dtypes])
-        key = np.int64(handler.plan_key(variant, shapes))
-        outputs: Sequence[Any] = call(*(arrays[n] for n in variant.order), plan=key)
-        return outputs
-
-
 def on_cpu(context: Any, *operands: Any, kernel: Kernel, **params: Any) -> Any:
     if kernel.options.backend not in (None, "native") or not handler.is_registered():
         return on_any_platform(context, *operands, kernel=kernel, **params)
-    evaluate = functools.partial(kernel.evaluate, _NativeEngine())
+    evaluate = functools.partial(kernel.evaluate, NativeEngine())
     return _lower(context, operands, kernel, params["dtypes"], evaluate)
 
 
 def on_any_platform(context: Any, *operands: Any, kernel: Kernel, **params: Any) -> Any:
-    evaluate: _Evaluate = functools.partial(kernel.evaluate, LaxEngine())
+    evaluate: _Evaluate = functools.partial(kernel.evaluate, OrderedEngine())
     if kernel.options.backend in ("numpy", "torch"):
         evaluate = functools.partial(_call_back, kernel)
     return _lower(context, operands, kernel, params["dtypes"], evaluate)

@@ -15,7 +15,7 @@ from jax.interpreters import ad, batching, mlir
 
 from loopwise._backends.interface import Array
 from loopwise._backends.kernel import Kernel
-from loopwise._hosts.jax import derivatives, lowering, vectorising, widths
+from loopwise._hosts.jax import derivatives, lowering, sharding, vectorising, widths
 from loopwise._ir.types import DType
 
 _PRIMITIVE = Primitive("loopwise")
@@ -25,36 +25,15 @@ _PRIMITIVE.multiple_results = True
 def bind(
     kernel: Kernel, operands: Sequence[Any], dtypes: Sequence[DType], primal_count: int
 ) -> list[Any]:
-    # Inside `shard_map`, casting an operand to vary is what sums its gradient over the devices.
-    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
-    if axes := frozenset().union(*varying):
-        operands = [
-            operand if own == axes else jax.lax.pcast(operand, tuple(axes - own), to="varying")
-            for operand, own in zip(operands, varying, strict=True)
-        ]
     outputs: list[Any] = _PRIMITIVE.bind(
-        *operands, kernel=kernel, dtypes=tuple(dtypes), primal_count=primal_count
+        *sharding.agreeing(operands), kernel=kernel, dtypes=tuple(dtypes), primal_count=primal_count
     )
     return outputs
 
 
 def _result_types(*avals: Any, kernel: Kernel, dtypes: Sequence[DType], **_: Any) -> list[Any]:
-    shapes = widths.input_shapes(kernel, avals)
-    meshes = [aval.sharding.mesh for aval in avals if not aval.sharding.mesh.empty]
-    if any(axis is not None for aval in avals for axis in aval.sharding.spec):
-        raise TypeError(
-            f"{kernel.name} cannot take an array that is sharded along an explicit mesh axis; "
-            "call it inside jax.shard_map"
-        )
-    return [
-        jax.core.ShapedArray(
-            shape,
-            dtype,
-            sharding=jax.NamedSharding(meshes[0], jax.P()) if meshes else None,
-            manual_axis_type=avals[0].manual_axis_type,
-        )
-        for shape, dtype in zip(kernel.output_shapes(shapes), dtypes, strict=True)
-    ]
+    shapes = kernel.output_shapes(widths.input_shapes(kernel, avals))
+    return [sharding.result_type(avals, *each) for each in zip(shapes, dtypes, strict=True)]
 
 
 def _run(*operands: Any, kernel: Kernel, dtypes: tuple[DType, ...], primal_count: int) -> Any:

@@ -21,8 +21,8 @@ class TorchHost:
 
     def call(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Tensor]:
         if any(each.dtype is torch.bfloat16 for each in arrays):
-            results = self.call(kernel, [_widened(each) for each in arrays])
-            return [_narrowed(result, arrays) for result in results]
+            results = self.call(kernel, [widened(each) for each in arrays])
+            return [*map(narrowed, results)] if are_bfloat16(arrays) else results
         device = common_device(arrays)
         own = [each for each in arrays if isinstance(each, torch.Tensor)]
         if running.runs_in_memory(kernel, device) and not (
@@ -43,21 +43,24 @@ class TorchHost:
                 'backend="python" has no derivatives, and a tensor here needs one',
                 "Use any other backend, or detach the tensor.",
             )
-        return tensors.as_numpy(_widened(array))
+        return tensors.as_numpy(widened(array))
 
     def from_numpy(self, array: Array, beside: Sequence[Any]) -> Tensor:
-        return _narrowed(as_tensor(array, common_device(beside)), beside)
+        tensor = as_tensor(array, common_device(beside))
+        return narrowed(tensor) if are_bfloat16(beside) else tensor
 
 
-def _widened(array: Any) -> Any:
+def widened(array: Any) -> Any:
     """NumPy, and so the graph, has no bfloat16."""
     return array.float() if array.dtype is torch.bfloat16 else array
 
 
-def _narrowed(result: Tensor, arguments: Sequence[Any]) -> Tensor:
-    floats = [each for each in arguments if _is_float_array(each)]
-    are_bfloat16 = floats and all(each.dtype is torch.bfloat16 for each in floats)
-    return result.bfloat16() if are_bfloat16 and result.dtype is torch.float32 else result
+def narrowed(result: Tensor) -> Tensor:
+    return result.bfloat16() if result.dtype is torch.float32 else result
+
+
+def are_bfloat16(arrays: Sequence[Any]) -> bool:
+    return {each.dtype for each in arrays if _is_float_array(each)} == {torch.bfloat16}
 
 
 def _is_float_array(array: Any) -> bool:
