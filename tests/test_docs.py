@@ -39,7 +39,9 @@ def test_links_lead_somewhere(page):
     assert [each for each in targets if not (page.parent / each).exists()] == []
 
 
-@pytest.mark.parametrize("documented", [lw.elementwise, lw.Environment])
+@pytest.mark.parametrize(
+    "documented", [lw.elementwise, lw.Environment, lw.grad, lw.custom_jvp, lw.implicit]
+)
 def test_docstring(documented):
     runner = doctest.DocTestRunner(optionflags=FLAGS)
     runner.run(doctest.DocTestParser().get_doctest(documented.__doc__, {}, "docstring", None, 0))
@@ -57,3 +59,11 @@ def test_manual_lists_every_function():
 def test_kepler_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "kepler.py"), run_name="__main__")
     assert capsys.readouterr().out.count("largest residual") == 2
+
+
+def test_radial_velocity_example(tmp_path):
+    example = runpy.run_path(str(ROOT / "examples" / "radial_velocity.py"))
+    fits = example["main"](tmp_path / "fit.png")
+    assert fits["torch"] == pytest.approx(fits["JAX"], rel=1e-3)
+    assert fits["torch"] == pytest.approx(example["TRUTH"], rel=0.05)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
