@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from generated.programs import Program, random_program
+from generated.programs import Program, random_program, smooth_program
 from generated.trees import BOOLS, FLOATS, PYTHON_KINDS
 
 ELEMENTS = 150  # more than any target's lanes, and a multiple of none
+SMOOTH_ELEMENTS = 43  # dual numbers are slow
 
 
 class Case(NamedTuple):
@@ -31,22 +32,29 @@ def _spelled(value):
 
 
 def random_case(seed):
-    random = Random(seed)
-    program = random_program(random)
+    return _case(Random(seed), random_program, ELEMENTS, special=0.15)
+
+
+def smooth_case(seed):
+    """A case for derivatives."""
+    return _case(Random(seed), smooth_program, SMOOTH_ELEMENTS, special=0.04)
+
+
+def _case(random, write, elements, special):
+    def array(kind, length):
+        return np.array([_number(random, kind, special) for _ in range(length)], kind)
+
+    program = write(random)
     args = tuple(
-        _number(random, kind) if kind in PYTHON_KINDS else _array(random, kind, ELEMENTS)
+        _number(random, kind, special) if kind in PYTHON_KINDS else array(kind, elements)
         for kind in program.parameters
     )
-    return Case(program, args, _array(random, program.table.kind, program.table.length))
+    return Case(program, args, array(program.table.kind, program.table.length))
 
 
-def _array(random, kind, length):
-    return np.array([_number(random, kind) for _ in range(length)], kind)
-
-
-def _number(random, kind):
+def _number(random, kind, special):
     """Mostly small numbers, on which the program's conditions can go either way."""
-    is_special = random.random() < 0.15
+    is_special = random.random() < special
     if kind in BOOLS:
         return random.random() < 0.5
     if kind in FLOATS:

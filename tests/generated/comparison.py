@@ -24,6 +24,10 @@ class Setup(NamedTuple):
     def rules(self):
         return oracle.PLAIN if self.backend == "python" else oracle.COMPILED
 
+    def __str__(self):
+        target = self.target.cpu if self.target else "this machine"
+        return f"{self.backend} ({self.method}, for {target})"
+
 
 class MismatchError(AssertionError):
     """Its arguments are what differs, and the details."""
@@ -83,20 +87,20 @@ def _that_fit_in_arrays(expected):
 
 
 @contextlib.contextmanager
-def _loaded(source):
+def loaded(source):
     filename = f"generated_{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
     linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
     namespace = {"__name__": "generated_program", "math": math, "np": np}
     exec(compile(source, filename, "exec"), namespace)
     try:
-        yield namespace["kernel"]
+        yield namespace
     finally:
         linecache.cache.pop(filename, None)
 
 
 def check(case, setup, expected):
     with contextlib.ExitStack() as stack:
-        kernel = stack.enter_context(_loaded(case.program.source))
+        kernel = stack.enter_context(loaded(case.program.source))["kernel"]
         function = lw.elementwise(kernel, backend=setup.backend)
         if setup.target:
             stack.enter_context(compiling_for(setup.target))
@@ -133,20 +137,25 @@ def _batches(expected, setup):
 
 
 def _compare_call(function, args, table, outcomes, example):
-    failures = [(type(e), (n,)) for n, e in enumerate(outcomes) if isinstance(e, Exception)]
+    if any(isinstance(each, Exception) for each in outcomes):
+        compare_failure(function, args, table, outcomes)
+    else:
+        _compare_values(function(*args, table=table), outcomes, example)
+
+
+def compare_failure(function, args, table, outcomes):
+    """The call must raise the error of the first element that fails."""
+    first = next((type(e), (n,)) for n, e in enumerate(outcomes) if isinstance(e, Exception))
     try:
-        results = function(*args, table=table)
+        function(*args, table=table)
     except Exception as error:
         if not hasattr(error, "index"):  # not an element's failure, but the compiler's
             raise
-        if failures[:1] != [(type(error), error.index)]:
-            raise MismatchError(
-                "error", f"expected {failures[:1]}, got {error!r} at {error.index}"
-            ) from error
+        if (type(error), error.index) != first:
+            details = f"expected {first}, got {error!r} at {error.index}"
+            raise MismatchError("error", details) from error
     else:
-        if failures:
-            raise MismatchError("error", f"expected {failures[0]}, got none")
-        _compare_values(results, outcomes, example)
+        raise MismatchError("error", f"expected {first}, got none")
 
 
 def _compare_attempt(function, args, table, outcomes, example):

@@ -74,6 +74,8 @@ def result_kind(symbol, left, right):
 
 
 class Expressions:
+    symbols = SYMBOLS
+
     def __init__(self, random):
         self.random = random
         # With few types in a program, its variables feed one another.
@@ -175,7 +177,7 @@ class Expressions:
         return node(right, "($ or $)", value, constant(right, 3)) if is_division else value
 
     def _binary(self, kind, scope, depth):
-        symbol = self.pick(SYMBOLS)
+        symbol = self.pick(self.symbols)
         kinds = [*self.kinds, kind, kind]
         pairs = [(a, b) for a in kinds for b in kinds if result_kind(symbol, a, b) is kind]
         if not pairs:

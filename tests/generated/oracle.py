@@ -53,7 +53,7 @@ class _Plain:
         return value
 
 
-class _Compiled(_Plain):
+class CompiledRules(_Plain):
     """CPython's rules, with the documented departures."""
 
     def namespace(self):
@@ -99,7 +99,7 @@ class _Compiled(_Plain):
         return total
 
 
-PLAIN, COMPILED = _Plain(), _Compiled()
+PLAIN, COMPILED = _Plain(), CompiledRules()
 
 
 def _to_float(x):

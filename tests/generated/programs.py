@@ -1,5 +1,6 @@
 """Random programs: a function named `kernel`, and its helpers. Every loop ends by construction."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from generated.expressions import SYMBOLS, Callee, Expressions, Scope, Sequence,
 from generated.trees import (
     BOOLS,
     FIXED,
+    FLOATS,
     INTEGERS,
     STATEMENT,
     Node,
@@ -31,6 +33,14 @@ class Program(NamedTuple):
 
 def random_program(random):
     return _Writer(random).program()
+
+
+def smooth_program(random):
+    """One that is mostly on floats, with elementary functions. `x0` and the table are floats."""
+    while True:
+        program = _SmoothWriter(random).program()
+        if any(kind in FLOATS[:2] for kind in program.results):
+            return program
 
 
 def _statement(template, *children):
@@ -151,7 +161,8 @@ class _Writer(Expressions):
         return _statement(f"{name} = $", self.value(kind, scope)), scope
 
     def _update(self, target, kind, scope):
-        options = [(s, k) for s in SYMBOLS for k in self.kinds if result_kind(s, kind, k) is kind]
+        pairs = itertools.product(self.symbols, self.kinds)
+        options = [(s, k) for s, k in pairs if result_kind(s, kind, k) is kind]
         symbol, right = self.pick(options)
         operand = self.right_operand(symbol, kind, right, scope, self.pick([1, 2]))
         return _statement(f"$ {symbol}= $", target, operand)
@@ -280,3 +291,41 @@ class _Writer(Expressions):
                 template = f"{count} = $ % 6\nwhile {count}:\n    {count} -= 1"
                 return node(FIXED, template, self.value(kind, scope, 1)), [(count, kind)]
         return header, [(count, int)]
+
+
+class _SmoothWriter(_Writer):
+    symbols = (*"++--***/" * 2, *SYMBOLS)
+
+    def __init__(self, random):
+        super().__init__(random)
+        precisions = self.pick([[np.float64]] * 3 + [[np.float32], FLOATS[:2]])
+        self.array_kinds = [self.pick(precisions) for _ in range(3)]
+        self.kinds = [*self.array_kinds * 4, float, int, np.int64, bool]
+        self.risk = self.pick([0, 0, 0.03, 0.08])
+
+    def value(self, kind, scope, depth=2):
+        if kind not in FLOATS or depth <= 0 or not self.chance(0.2):
+            return super().value(kind, scope, depth)
+        templates = ["math.sin($)", "math.cos($)", "math.exp(-abs($))", "math.exp(math.sin($))"]
+        templates += ["math.log(1 + abs($))", "math.sqrt(abs($))"]
+        templates += ["math.exp($)", "math.log($)"] * self.chance(0.3)
+        return node(kind, self.pick(templates), self.value(kind, scope, depth - 1))
+
+    def _any_statement(self, scope, depth):
+        """Often a step that is not linear, so that each trip of a loop has a slope of its own."""
+        targets = [pair for pair in scope.writable if pair[1] in FLOATS[:2]]
+        if not targets or not self.chance(0.35 if scope.in_loop else 0.1):
+            return super()._any_statement(scope, depth)
+        name, kind = self.pick(targets)
+        factor = "x0" if ("x0", kind) in scope.readable and self.chance(0.6) else name
+        steps = ["{0} += math.sin($ * {1})", "{0} = {0} * {1} / 8 - $", "{0} *= math.cos({1} + $)"]
+        steps += ["{0} = ({0} + $) / (1 + {1} * {1})"]
+        return _statement(self.pick(steps).format(name, factor), self.value(kind, scope, 1)), scope
+
+    def small(self, scope, depth, low, high):
+        # Bounds that come from floats are often all the same, and then a loop may never run.
+        if self.chance(0.5):
+            return super().small(scope, depth, low, high)
+        integers = tuple(pair for pair in scope.readable if pair[1] in INTEGERS)
+        value = node(FIXED, self.pick(integers)[0]) if integers else self.value(int, scope, 0)
+        return node(FIXED, f"(int($) % {high - low + 1} + {low})", value)

@@ -1,13 +1,16 @@
 """The comparison is worth only as much as the programs, and as the reports of its failures."""
 
 import ast
+import math
 import statistics
 
 import numpy as np
 import pytest
 
-from generated import comparison, oracle
+from generated import bounded, comparison, oracle, selection
 from generated.cases import ELEMENTS, random_case
+from generated.dual_rules import RULES
+from generated.estimates import Estimate
 from generated.shrinking import shrink
 
 LOOPS = ast.For, ast.While
@@ -52,6 +55,52 @@ def test_most_elements_succeed_and_some_fail(cases):
     assert statistics.mean(len(set(map(str, each))) > 10 for each in results) > 0.6
     is_mixed = [0 < len(own) < len(batch) for own, batch in zip(results, batches, strict=True)]
     assert statistics.mean(is_mixed) > 0.15
+
+
+@pytest.mark.parametrize(("backend", "order"), [("native", 1), ("native", 2), ("jax", 1)])
+def test_most_elements_have_derivatives_that_pass_through_loops(backend, order):
+    cases = (selection.case_for_derivatives(number, backend, order) for number in range(8))
+    unseen = (case._replace(args=case.at(slice(-12, None))) for case in cases)
+    shares = [selection.share_through_loops(case, backend, order) for case in unseen]
+    assert statistics.mean(shares) > 0.6
+
+
+def _dual_result(expression, x, backend="native"):
+    rules, source = RULES[backend], f"def kernel(x, *, table):\n    return {expression}"
+    variable = rules.variable(np.float64(x), Estimate.of([1]), Estimate.of([0]))
+    return oracle.outcomes(source, rules, [[variable]], [])[0]
+
+
+@pytest.mark.parametrize(
+    ("expression", "x", "slope", "curvature"),
+    [
+        ("x * x / (1 + x)", 1, 0.75, 0.25),
+        ("math.exp(math.sin(x))", 0, 1, 1),
+        ("math.log(math.sqrt(x))", 2, 0.25, -0.125),
+        ("abs(x)", 0, 0, 0),
+        ("max(2 * x, x + 1)", 1, 2, 0),
+        ("max(x, math.sqrt(-x))", 1, 1, 0),
+        ("x + math.sqrt(0 * x)", 1, 1, 0),
+    ],
+)
+def test_the_dual_numbers_know_calculus(expression, x, slope, curvature):
+    result = _dual_result(expression, x)
+    for estimate, expected in ((result.slopes, slope), (result.curvatures, curvature)):
+        assert abs(estimate.middle[0] - expected) <= estimate.error[0] < 1e-12
+
+
+def test_a_decision_within_the_rounding_is_unspecified():
+    assert _dual_result("x / 3 * 3 == x", 1)
+    assert _dual_result("x / 3 * 3 < 2 * x", 1, "jax")
+    assert isinstance(_dual_result("x / 3 * 3 == x", 1, "jax"), oracle.UnspecifiedError)
+    assert isinstance(_dual_result("int(math.exp(math.log(x)))", 3), oracle.UnspecifiedError)
+
+
+@pytest.mark.parametrize("actual", [1 + 1e-12, math.nan])
+def test_the_comparison_notices_a_derivative_beyond_its_bound(actual):
+    slopes = _dual_result("math.exp(math.sin(x))", 0).slopes
+    with pytest.raises(comparison.MismatchError):
+        bounded.compare_within("slope", np.array([actual]), slopes.middle, slopes.error, float)
 
 
 def test_the_comparison_notices_the_sign_of_zero():

@@ -1,40 +1,51 @@
-"""Random programs mean on every backend what they mean in CPython.
+"""Random programs, and their derivatives, mean on every backend what they mean in CPython.
 
-LOOPWISE_FUZZ_SECONDS=600 keeps drawing new programs for that long. It prints its seed, which
-LOOPWISE_FUZZ_SEED replays. A failure shows a reduced program, and the number for `random_case`
-that gives the whole one.
+LOOPWISE_FUZZ_SECONDS=600 keeps drawing new programs for that long, shared evenly by the checks. It
+prints each round's seed, which LOOPWISE_FUZZ_SEED replays. A failure shows a reduced program, and
+the number from which the check's `draw` gives the whole one.
 """
 
-import functools
-import itertools
+import importlib.util
+import math
 import os
 import secrets
+import sys
 import time
 
 import hypothesis
+import pytest
 from hypothesis import strategies as st
 
-from generated import comparison, oracle
-from generated.cases import random_case
+from generated import comparison
+from generated.checks import CHECKS
 from generated.shrinking import shrink
 
-PROGRAMS = 60
-PROGRAMS_PER_ROUND = 20  # when fuzzing, the clock is read between rounds
 SHRINKING_SECONDS = 60
 
 
-def test_backends_agree_with_cpython(capsys):
-    seconds, chosen = (os.environ.get(f"LOOPWISE_FUZZ_{name}") for name in ("SECONDS", "SEED"))
-    if not seconds and not chosen:
-        _check_programs(0, PROGRAMS)
-        return
-    deadline = time.monotonic() + float(seconds or 0)
-    for seed in itertools.count(int(chosen or secrets.randbits(32))):
-        with capsys.disabled():  # at once, in case generated code crashes the interpreter
-            print(f"LOOPWISE_FUZZ_SEED={seed}", flush=True)
-        _check_programs(seed, PROGRAMS_PER_ROUND)
-        if time.monotonic() > deadline:
-            return
+@pytest.mark.parametrize("name", CHECKS)
+def test_backends_agree_with_cpython(name, capsys):
+    check = CHECKS[name]
+    if importlib.util.find_spec(check.library) is None:
+        pytest.skip(f"{check.library} is not installed")
+    seconds, chosen = (os.environ.get(f"LOOPWISE_FUZZ_{each}") for each in ("SECONDS", "SEED"))
+    if seconds:
+        with capsys.disabled():
+            checked = _fuzz(name, float(seconds) / len(CHECKS), int(chosen or secrets.randbits(32)))
+    else:
+        checked = _check_programs(check, int(chosen or list(CHECKS).index(name)))
+    assert checked > 0
+
+
+def _fuzz(name, seconds, seed):
+    deadline, checked = time.monotonic() + seconds, 0
+    while time.monotonic() < deadline:
+        # At once, in case generated code crashes the interpreter. xdist passes on only stderr.
+        print(f"{name}: LOOPWISE_FUZZ_SEED={seed}", file=sys.stderr, flush=True)
+        checked += _check_programs(CHECKS[name], seed, deadline)
+        seed += 1
+    print(f"{name}: {checked} programs agree", file=sys.stderr, flush=True)
+    return checked
 
 
 def _case_numbers(seed):
@@ -44,12 +55,13 @@ def _case_numbers(seed):
     return bits.map(lambda drawn: seed << 32 | sum(bit << n for n, bit in enumerate(drawn)))
 
 
-def _check_programs(seed, count):
-    failure_of = functools.cache(_failure_of)  # Hypothesis runs a failing example twice
+def _check_programs(check, seed, deadline=math.inf):
+    """Raises the first failure, or else returns how many programs were checked."""
+    failures = {}  # Hypothesis runs a failing example twice
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=count,
+        max_examples=check.programs,
         database=None,
         deadline=None,
         phases=[hypothesis.Phase.generate],  # `shrink` does better, knowing the program's form
@@ -57,34 +69,33 @@ def _check_programs(seed, count):
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(_case_numbers(seed))
-    def check(number):
-        if failure := failure_of(number):
+    def run(number):
+        if number not in failures and (not failures or time.monotonic() < deadline):
+            failures[number] = _failure_of(check, number)
+        if failure := failures.get(number):
             raise failure
 
-    check()
+    run()
+    return len(failures)
 
 
-def _failure_of(number):
-    case = random_case(number)
-    expected = {
-        rules: comparison.expected_outcomes(case, rules)
-        for rules in (oracle.PLAIN, oracle.COMPILED)
-    }
-    for setup in comparison.setups(number):
+def _failure_of(check, number):
+    case = check.draw(number)
+    for name, step in check.steps(number).items():
         try:
-            comparison.check(case, setup, expected[setup.rules])
+            step(case)
         except Exception as error:
-            return _reduced(case, setup, error)
+            return _reduced(case, name, step, error)
     return None
 
 
-def _reduced(case, setup, error):
+def _reduced(case, name, step, error):
     """The same failure, from as small a case as can be found."""
 
     def still_fails(candidate):
         nonlocal error
         try:
-            comparison.check(candidate, setup, comparison.expected_outcomes(candidate, setup.rules))
+            step(candidate)
         except Exception as found:
             if _symptom(found) == _symptom(error):
                 error = found
@@ -92,8 +103,7 @@ def _reduced(case, setup, error):
         return False
 
     smallest = shrink(case, still_fails, SHRINKING_SECONDS)
-    target = setup.target.cpu if setup.target else "this machine"
-    error.add_note(f"\nOn {setup.backend} ({setup.method}, for {target}):\n{smallest}")
+    error.add_note(f"\nOn {name}:\n{smallest}")
     return error
 
 
