@@ -1,4 +1,6 @@
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -168,3 +170,19 @@ def test_bad_implicit_is_refused():
         lw.grad(lw.implicit(lambda x, a: a)(lambda a: a))(1.0)
     with pytest.raises(lw.TraceError, match="one float"):
         lw.grad(lw.implicit(lambda x, a: a)(lambda a: (a, a)))(1.0)
+
+
+def rough_root(a):
+    return float(lw.stop_gradient(math.sqrt(a)))
+
+
+def root_residual(x, a):
+    return x * x - a
+
+
+def test_functions_with_rules_pickle():
+    for named in (sine, heron):
+        assert pickle.loads(pickle.dumps(named)) is named is copy.deepcopy(named)
+    for function in (heron, lw.implicit(root_residual)(rough_root)):
+        assert pickle.loads(pickle.dumps(lw.grad(function)))(1.0) == 0.5
+        assert lw.grad(pickle.loads(pickle.dumps(lw.elementwise(function))))(1.0) == 0.5

@@ -74,6 +74,13 @@ def test_a_chosen_backend_gives_results_in_the_library_too(backend):
     assert_is(kepler.with_options(backend=backend)(xps.asarray(M), E), kepler(M, E), CPU)
 
 
+def test_explain_names_what_runs(device):
+    explanation = kepler.explain(xps.asarray(M, device=device), 0.3)
+    assert "backend: array_api_strict" in str(explanation) and str(device) in str(explanation)
+    assert "loop(" in explanation.graph and explanation.llvm == ""
+    assert "backend: native" in str(kepler.with_options(backend="native").explain(xps.ones(2), 0.3))
+
+
 def test_failures_name_the_element(device):
     x = xps.asarray([0.5, 7.5, 9.0], device=device)
     with pytest.raises(IndexError, match=r"x=7\.5") as caught:

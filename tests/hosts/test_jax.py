@@ -92,6 +92,18 @@ def test_results_are_committed_only_if_an_argument_is():
     assert kepler(jax.device_put(M, jax.devices("cpu")[0]), 0.3).committed
 
 
+def test_explain_names_what_runs(monkeypatch):
+    def backend(x):
+        backends.append(str(kepler.explain(x, 0.3)).splitlines()[1].strip())
+
+    backends, x = [], jnp.array(M)
+    backend(x)
+    jax.eval_shape(lambda x: backend(x), x)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.eval_shape(lambda x: backend(x), x)
+    assert backends == ["backend: native", "backend: native", "backend: jax"]
+
+
 def test_disable_jit(x64):
     with jax.disable_jit():
         x = jnp.array(M)
@@ -234,7 +246,11 @@ def test_lax_gives_nan_inside_jit_and_raises_outside():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_stops_a_call_outside_jit():
+def test_ctrl_c_stops_a_call_outside_jit(request):
+    # A shell starts its background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     @lw.elementwise(max_steps=None)
     def spin(x):
         while x > 0:

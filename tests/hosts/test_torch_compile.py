@@ -18,8 +18,10 @@ import loopwise as lw
 from derivative_cases import kepler, nested
 from loopwise._hosts.torch import keys
 
+# torch causes both itself, and hides the second unless warnings are errors.
 pytestmark = pytest.mark.filterwarnings(
-    r"ignore:`torch\.jit\.script(_method)?` is (deprecated|not supported):DeprecationWarning"
+    r"ignore:`torch\.jit\.script(_method)?` is (deprecated|not supported):DeprecationWarning",
+    r"ignore:The \.grad attribute of a Tensor that is not a leaf:UserWarning",
 )
 
 
@@ -148,6 +150,26 @@ def test_another_function_in_the_same_place_is_noticed():
         assert_close(fast(f, x), f(x))
     for inner in (math.cos, lambda x: -x, lw.elementwise(lambda x: 3 * x)):
         assert_close(fast(outer, x), outer(x))
+
+
+def test_another_closure_or_method_with_the_same_code_is_noticed():
+    def times(k):
+        return lambda x: k * x
+
+    class Scale:
+        def __init__(self, k):
+            self.k = k
+
+        def times(self, x):
+            return self.k * x
+
+    inner = None
+    outer = lw.elementwise(lambda x: inner(x))
+    fast, x = compiled(lambda x: outer(x)), tensor([0.5, 1.5])
+    for make in (times, lambda k: lw.elementwise(times(k)), lambda k: Scale(k).times):
+        for k in (2, 3):
+            inner = make(tensor(k))
+            assert_close(fast(x), k * x)
 
 
 class Pair(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from loopwise import _hosts as hosts
 from loopwise._api import running, tracing
 from loopwise._api.explanation import Explanation
 from loopwise._api.parameters import Arguments, Parameters
@@ -82,12 +83,15 @@ class Function(StandIn):
             return Explanation(self.__name__, facts, "", None)
         trace, arrays = self._programs.find(self._py_func, self.__name__, arguments, request)
         variant = trace.kernel.variant([array.ndim for array in arrays])
-        facts = {"backend": backend, **variant.executable.describe(request.options.threads)}
+        executable, hosted = None, hosts.choose(arrays).explain(trace.kernel, arrays)
+        if hosted is None:
+            executable = variant.executable
+            facts = {"backend": backend, **executable.describe(request.options.threads)}
+        else:
+            facts = hosted
         if trace.reads.is_volatile:
             facts["traced"] = "on every call, since it runs code whose reads cannot be watched"
-        return Explanation(
-            self.__name__, facts, format_program(variant.program), variant.executable
-        )
+        return Explanation(self.__name__, facts, format_program(variant.program), executable)
 
     def with_options(self, **options: Any) -> "Function":
         """Return a copy with these options in place of its own."""
@@ -104,7 +108,8 @@ class Function(StandIn):
         variant = object.__new__(Function)
         vars(variant).update(vars(self), _settings=settings, _receiver=receiver)
         variant._original = self._original or self
-        variant.__wrapped__ = variant.py_func  # type: ignore[attr-defined]
+        if not _is_in_dynamo():  # which cannot bind a method
+            variant.__wrapped__ = variant.py_func  # type: ignore[attr-defined]
         return variant
 
     def _derivative(self, request: Any) -> "Function":
@@ -125,16 +130,10 @@ class Function(StandIn):
             return Function._variant, (self._original, self._settings, self._receiver)
         if self._derived_from:
             return Function._derivative, self._derived_from
-        if self._is_importable():
+        if is_importable(self):
             return self.__qualname__
         keywords: dict[str, Any] = {**self._parameters.declared, **dict(self._settings)}
         return functools.partial(Function, **keywords), (self._py_func,)
-
-    def _is_importable(self) -> bool:
-        found: object = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
-        return found is self
 
     def __repr__(self) -> str:
         return f"<loopwise.Function {self.__qualname__}>"
@@ -221,6 +220,14 @@ class Function(StandIn):
             )
         finally:
             python.IS_RUNNING.reset(token)
+
+
+def is_importable(function: Any) -> bool:
+    """Whether its name leads to it, and so no longer to the function that it wraps."""
+    found: object = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is function
 
 
 def _is_in_dynamo() -> bool:

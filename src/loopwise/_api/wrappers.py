@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any
 
-from loopwise._api.function import Function
+from loopwise._api.function import Function, is_importable
 from loopwise._backends import python
 from loopwise._errors import TraceError
 from loopwise._syntax import access, calls
@@ -15,7 +15,7 @@ from loopwise._trees import flatten
 
 
 class Wrapper(StandIn):
-    """Keeps its function's name and signature, and binds as a method."""
+    """Keeps its function's name and signature, binds as a method, and pickles."""
 
     __name__: str
     __qualname__: str
@@ -32,6 +32,9 @@ class Wrapper(StandIn):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.__qualname__ if is_importable(self) else super().__reduce__()
 
     def _read(self, name: str) -> Any:
         """One of its own attributes, in a way that keeps the trace fresh."""

@@ -157,6 +157,10 @@ class EagerEngine:
     def __init__(self, library: StandardLibrary) -> None:
         self.library = library
 
+    def describe(self) -> dict[str, str]:
+        lanes = f"blocks of {self.library.block_size:,}, on {self.library.device}"
+        return {"lanes": lanes, "loops": "finished elements are dropped"}
+
     def map(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
         library, xp = self.library, self.library.xp
         variant = kernel.variant([array.ndim for array in arrays])

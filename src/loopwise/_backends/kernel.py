@@ -249,7 +249,7 @@ class Kernel:
     ) -> "Kernel":
         """The same, for arrays of other dtypes. It casts each element as it is read or written.
 
-        Tables must keep theirs, and it must not gather.
+        Tables must keep theirs, and so must a gathered output.
         """
         wanted = tuple(map(str, inputs)), tuple(map(str, outputs or self.output_dtypes))
         own = (
@@ -258,6 +258,8 @@ class Kernel:
         )
         if wanted == own:
             return self
+        if self.gathers is not None:
+            inputs, outputs = [*inputs, INT64], [each.type.dtype for each in self.body.results]
         body = functools.partial(retyped, self.body, inputs, outputs or self.output_dtypes)
         return self._once(wanted, lambda: dataclasses.replace(self, body=body()))
 

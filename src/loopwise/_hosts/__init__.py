@@ -12,6 +12,13 @@ from loopwise._backends.kernel import Kernel
 from loopwise._hosts import numpy
 from loopwise._syntax.guards import ArrayType
 
+_JAX_CLASSES = {
+    ("jax", "Tracer"),
+    ("jax", "Array"),
+    ("jax", "PRNGKeyArray"),
+    ("jaxlib", "ArrayImpl"),
+}
+
 
 class Host(Protocol):
     """An array library. Wherever it takes several arrays, some may be NumPy's."""
@@ -27,7 +34,8 @@ class Host(Protocol):
     def stack(self, arrays: Sequence[Any]) -> Any:
         """Along a new last axis."""
 
-    def zeros(self, like: Any) -> Any: ...
+    def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
+        """How `call` would run, unless that is with the kernel's own executable."""
 
     def to_numpy(self, array: Any) -> Array:
         """For the `python` backend. Raises if that would lose a derivative."""
@@ -47,7 +55,7 @@ def _host_of_class(cls: type) -> Host | None:
     names = {(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__}
     if ("torch", "Tensor") in names:
         module = "torch"
-    elif names & {("jax", "Tracer"), ("jax", "Array"), ("jaxlib", "ArrayImpl")}:
+    elif names & _JAX_CLASSES:
         module = "jax"
     elif hasattr(cls, "__array_namespace__") and not packages & {"numpy", "loopwise"}:
         module = "array_api"

@@ -66,8 +66,11 @@ class ArrayApiHost:
         converted = [library.from_numpy(array) if _is_numpy(array) else array for array in arrays]
         return library.xp.stack(converted, axis=-1)
 
-    def zeros(self, like: Any) -> Any:
-        return like.__array_namespace__().zeros_like(like)
+    def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
+        library = _library_of(arrays)
+        if kernel.options.backend is not None:
+            return None
+        return {"backend": library.xp.__name__, **EagerEngine(library).describe()}
 
     def to_numpy(self, array: Any) -> Array:
         library = _library_of([array])

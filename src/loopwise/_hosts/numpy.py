@@ -91,8 +91,8 @@ class NumpyHost:
     def stack(self, arrays: Sequence[Array]) -> Array:
         return np.stack(arrays, axis=-1)
 
-    def zeros(self, like: Array) -> Any:
-        return np.zeros_like(like)[()]
+    def explain(self, kernel: Kernel, arrays: Sequence[Array]) -> None:
+        return None
 
     def to_numpy(self, array: Array) -> Array:
         return array

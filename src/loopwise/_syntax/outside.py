@@ -212,7 +212,7 @@ class Outside:
         self._places[id(value)] = value, place
         if isinstance(value, FunctionType) and owner_of(value) is Owner.USER:
             return value, guards.same_code(value)  # so that a fresh lambda is no new function
-        if isinstance(value, _BY_IDENTITY):
+        if isinstance(value, BY_IDENTITY):
             return value, guards.same_object(value)
         return value, guards.same_type(value)
 
@@ -249,7 +249,7 @@ class Outside:
             return wrap(cast(var, dtype), weak)
 
 
-_BY_IDENTITY = (type, ModuleType, FunctionType, BuiltinFunctionType, np.ufunc, type(np.where), Enum)
+BY_IDENTITY = (type, ModuleType, FunctionType, BuiltinFunctionType, np.ufunc, type(np.where), Enum)
 
 
 def _has_own_protocol(value: Any) -> bool:

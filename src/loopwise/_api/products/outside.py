@@ -76,8 +76,7 @@ class _Call:
             if type.shape != shape and (is_table or not spreads):
                 raise ValueError(f"{name} has shape {type.shape}, where {shape} is needed")
             is_numpy = isinstance(array, np.ndarray)
-            can_cast_as_it_reads = not is_table and kernel.gathers is None
-            if can_cast_as_it_reads and (type.shape or not is_numpy):
+            if not is_table and (type.shape or not is_numpy):
                 dtypes[position] = type.dtype
             elif is_numpy:
                 array = array.astype(dtypes[position])

@@ -132,7 +132,8 @@ class _Plan:
             shape, dtype = self._shapes[position], self._variant.kernel.input_types[position].dtype
             address = words[self._positions[self._variant.order.index(position)]]
             memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-            return np.broadcast_to(np.ndarray(shape, dtype, memory), self._shape)[index]
+            array = np.ndarray(shape, dtype, memoryview(memory))
+            return np.broadcast_to(array, self._shape)[index]
 
         return self._variant.error(failed, self._shape, read)
 

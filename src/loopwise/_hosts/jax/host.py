@@ -41,8 +41,12 @@ class JaxHost:
     def stack(self, arrays: Sequence[Any]) -> Any:
         return jnp.stack(arrays, axis=-1)
 
-    def zeros(self, like: Any) -> Any:
-        return jnp.zeros_like(like)
+    def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
+        platforms = {_platform(array) for array in arrays if isinstance(array, jax.Array)} - {"cpu"}
+        if not platforms or kernel.options.backend in ("numpy", "torch"):
+            return None
+        lanes = f"the whole batch, with XLA on {platforms.pop()}"
+        return {"backend": "jax", "lanes": lanes, "loops": "finished elements are masked"}
 
     def to_numpy(self, array: Any) -> Array:
         if isinstance(array, jax.core.Tracer):
@@ -63,6 +67,13 @@ def _operand(array: Any) -> Any:
     if isinstance(array, np.ndarray | np.generic):
         return widths.as_operand(np.asarray(array))
     return array.astype(FLOAT32) if array.dtype == jnp.bfloat16 else array
+
+
+def _platform(array: Any) -> str:
+    """A tracer has no device yet, and most likely gets the default one."""
+    if isinstance(array, jax.core.Tracer):
+        return str(jax.default_backend())
+    return str(next(iter(array.devices())).platform)
 
 
 def _floats_are_bfloat16(arrays: Sequence[Any]) -> bool:

@@ -76,13 +76,12 @@ class LoopwiseKernel(torch.autograd.Function):  # type: ignore[misc]
             return (None,) * len(is_float)
         given = _given(tangents)
         kernel, tensors = ctx.kernel.jvp(tuple(given)), [*ctx.saved_tensors, *given.values()]
-        if kernel.gathers is None:
-            kernel = kernel.with_dtypes(
-                [
-                    type.dtype if type.shape else NUMPY_DTYPES.get(tensor.dtype, type.dtype)
-                    for tensor, type in zip(tensors, kernel.input_types, strict=True)
-                ]
-            )
+        kernel = kernel.with_dtypes(
+            [
+                type.dtype if type.shape else NUMPY_DTYPES.get(tensor.dtype, type.dtype)
+                for tensor, type in zip(tensors, kernel.input_types, strict=True)
+            ]
+        )
         check_inputs(kernel, tensors)
         results = iter(apply(kernel, tensors))
         return tuple(next(results) if has_tangent else None for has_tangent in is_float)

@@ -5,13 +5,17 @@ the arguments. What Dynamo then traces is the gathering of the kernel's inputs, 
 tensors are inputs of its graph, and one call that it leaves to AOTAutograd.
 """
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.comptime import comptime
+from torch._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import GlobalSource
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._dynamo.variables import (
     NumpyNdarrayVariable,
     SymNodeVariable,
@@ -26,7 +30,7 @@ from loopwise._hosts.torch.host import are_bfloat16, narrowed, widened
 from loopwise._hosts.torch.keys import kernel_of, key_of
 from loopwise._hosts.torch.plans import Plan, Planner, follow
 from loopwise._hosts.torch.tensors import Tensor, present_value
-from loopwise._trees import Layout, split
+from loopwise._trees import Layout, is_record, split
 
 Form = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None  # a tree's type, keys and children
 
@@ -44,6 +48,7 @@ class _UnplannableError(Exception):
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool) -> Any:
     """Dynamo traces this in place of `Function._call`."""
+    comptime(_keep_dynamo_out)
     # A bound method or a copy with options may have been made by the traced code itself.
     leaves = [function._original or function, *function._receiver]
     form = _flatten((dict(function._settings), args, kwargs, reports_success), leaves)  # noqa: F841
@@ -51,7 +56,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], reports_suc
     comptime(_set_planned)
     if isinstance(planned, str):
         torch._dynamo.graph_break(msg=planned)
-    elif (inputs := follow(planned.plan, leaves)) is None:
+    elif (inputs := follow(planned.plan, leaves, _is_same)) is None:
         torch._dynamo.graph_break(msg="the compiled code changes what a loopwise function reads")
     else:
         return planned.rebuild(_in_graph(planned.key, planned.is_bfloat16, *inputs), HOST.stack)
@@ -73,10 +78,18 @@ _outside_graph = torch.compiler.disable(_call_eagerly)
 
 def _flatten(tree: Any, leaves: list[Any]) -> Form:
     """Into plain tuples, which Dynamo can hand over as constants."""
-    if (parts := split(tree)) is None:
+    if (parts := _split_record(tree) if is_record(tree) else split(tree)) is None:
         leaves.append(tree)
         return None
     return parts[0].type, parts[0].keys, tuple([_flatten(child, leaves) for child in parts[1]])
+
+
+def _split_record(record: Any) -> tuple[Layout, list[Any]]:
+    """Dynamo cannot trace the `__getstate__` that `split` uses."""
+    items = {} if hasattr(type(record), "__slots__") else dict(vars(record))
+    for field in dataclasses.fields(record):
+        items[field.name] = getattr(record, field.name)
+    return Layout(type(record), tuple(items)), list(items.values())
 
 
 def _build(form: Form, leaves: Iterator[Any]) -> Any:
@@ -85,9 +98,36 @@ def _build(form: Form, leaves: Iterator[Any]) -> Any:
     return Layout(form[0], form[1]).build([_build(child, leaves) for child in form[2]])
 
 
+def _translator(context: Any) -> Any:
+    """For functions that run for real, with Dynamo's view of their caller's variables."""
+    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+
+
+def _keep_dynamo_out(context: Any) -> None:
+    """After a graph break Python makes the call, and Dynamo would compile the compiler's frames."""
+    cls = _translator(context).symbolic_locals["function"].python_type()
+    never = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+    for method in (cls.__call__, cls.attempt):
+        set_code_exec_strategy(method.__code__, never)
+
+
+def _is_same(value: Any, expected: Any) -> bool:
+    """Dynamo's own `is` guards only a function's code, which closures share."""
+    is_same = False
+    comptime(_set_is_same)
+    return is_same
+
+
+def _set_is_same(context: Any) -> None:
+    translator = _translator(context)
+    variables = translator.symbolic_locals
+    with contextlib.suppress(_UnplannableError):
+        value, expected = (_stand_in(variables[name].realize()) for name in ("value", "expected"))
+        variables["is_same"] = VariableTracker.build(translator, value is expected)
+
+
 def _set_planned(context: Any) -> None:
-    """Runs for real, with Dynamo's view of `call`'s variables."""
-    translator = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    translator = _translator(context)
     variables = translator.symbolic_locals
     try:
         planned = _plan(variables["form"].as_python_constant(), variables["leaves"].items)

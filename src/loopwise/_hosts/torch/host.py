@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from loopwise._backends.eager_torch import TorchEngine
 from loopwise._backends.interface import Array
 from loopwise._backends.kernel import Kernel
 from loopwise._errors import TraceError
@@ -34,8 +35,11 @@ class TorchHost:
     def stack(self, arrays: Sequence[Tensor]) -> Tensor:
         return torch.stack(list(arrays), dim=-1)
 
-    def zeros(self, like: Tensor) -> Tensor:
-        return torch.zeros_like(like)
+    def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
+        device = common_device(arrays)
+        if running.runs_in_memory(kernel, device):
+            return None
+        return {"backend": "torch", **TorchEngine(device).describe()}
 
     def to_numpy(self, array: Tensor) -> Array:
         if autograd.has_derivative(array):

@@ -6,7 +6,7 @@ to parameters. A plan's start from the leaves of the call, and only take attribu
 
 import operator
 from collections.abc import Callable, Sequence
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,9 @@ from loopwise._hosts.torch.tensors import CPU, Tensor, as_tensor
 from loopwise._syntax import guards
 from loopwise._syntax.guards import Raised, Reads
 from loopwise._syntax.objects import StandIn
+from loopwise._syntax.outside import BY_IDENTITY
 
-_COMPARED = (bool, int, float, str, type(None), torch.dtype)
+_COMPARED = (bool, int, float, str, type(None), frozenset, torch.dtype)
 
 
 class Plan(NamedTuple):
@@ -28,7 +29,9 @@ class Plan(NamedTuple):
     inputs: list[int]
 
 
-def follow(plan: Plan, leaves: Sequence[Any]) -> list[Tensor] | None:
+def follow(
+    plan: Plan, leaves: Sequence[Any], is_same: Callable[[Any, Any], bool]
+) -> list[Tensor] | None:
     """Runs under Dynamo. `None` if the code being compiled has changed what the trace read."""
     values = list(leaves)
     for holder, how, key in plan.steps:
@@ -37,7 +40,8 @@ def follow(plan: Plan, leaves: Sequence[Any]) -> list[Tensor] | None:
         else:
             values.append(getattr(values[holder], key) if how == "." else values[holder][key])
     for position, what, expected in plan.checks:
-        if not _holds(values[position], what, expected):
+        value = values[position]
+        if not (is_same(value, expected) if what == "identity" else _holds(value, what, expected)):
             return None
     return [_as_input(values[position]) for position in plan.inputs]
 
@@ -45,8 +49,6 @@ def follow(plan: Plan, leaves: Sequence[Any]) -> list[Tensor] | None:
 def _holds(value: Any, what: str, expected: Any) -> Any:
     if what == "value":
         return isinstance(value, type(expected)) and value == expected
-    if what == "identity":
-        return id(value) == expected
     if what == "length":
         return len(value) == expected
     if what == "absence":
@@ -57,12 +59,19 @@ def _holds(value: Any, what: str, expected: Any) -> Any:
 def _as_input(value: Any) -> Tensor:
     if isinstance(value, torch.Tensor):
         return value
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):  # Dynamo cannot make their union
         return torch.as_tensor(value)
     if isinstance(value, float):  # a product is one of the few uses that do not fix its value
         return torch.ones((), dtype=torch.float64, device="cpu") * value
     dtype = torch.bool if isinstance(value, bool) else torch.int64
     return torch.full((), value, dtype=dtype, device="cpu")
+
+
+def _is_fixed_by_identity(value: Any) -> bool:
+    """Each read of a method makes a new object, so only what is read from that is watched."""
+    if isinstance(value, BuiltinFunctionType):
+        return isinstance(value.__self__, ModuleType | None)
+    return isinstance(value, BY_IDENTITY)
 
 
 def step_values(reads: Reads, roots: Sequence[Any]) -> list[Any]:
@@ -120,8 +129,8 @@ class Planner:
         elif type(value) in _COMPARED:
             if value == value:  # NaN cannot be compared
                 self._check(number, "value", value)
-        elif isinstance(value, FunctionType | StandIn):
-            self._check(number, "identity", id(value))
+        elif _is_fixed_by_identity(value):
+            self._check(number, "identity", value)
         elif type(value) in (list, tuple, dict):
             self._check(number, "length", len(value))
 
@@ -136,7 +145,7 @@ class Planner:
             return lambda: self._add(None, "", holder.__globals__), "[]", key
         if fetch is guards.cell_variable:
             return lambda: self._add(None, "", holder.__closure__[key]), ".", "cell_contents"
-        if self._is_argument(parent) or isinstance(holder, FunctionType | MethodType | StandIn):
+        if self._is_argument(parent) or isinstance(holder, FunctionType):
             return None
         if fetch in (getattr, operator.getitem, guards.stored_item):
             return lambda: self._position(parent), "." if fetch is getattr else "[]", key

@@ -1,11 +1,11 @@
 """Runs a kernel on tensors' values, below autograd and tracing."""
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from loopwise._backends.eager_torch import TorchEngine
 from loopwise._backends.kernel import Kernel
 from loopwise._hosts.torch.tensors import CPU, TORCH_DTYPES, Tensor, as_numpy, common_device
 
@@ -17,8 +17,7 @@ def run(kernel: Kernel, tensors: Sequence[Tensor]) -> list[Tensor]:
         return empty_results(kernel, tensors)
     if runs_in_memory(kernel, device):
         return run_in_memory(kernel, tensors)
-    engine = importlib.import_module("loopwise._backends.eager_torch").TorchEngine(device)
-    results = kernel.evaluate(engine, [tensor.detach() for tensor in tensors])
+    results = kernel.evaluate(TorchEngine(device), [tensor.detach() for tensor in tensors])
     return [result.clone(memory_format=torch.contiguous_format) for result in results]
 
 
