@@ -1,5 +1,6 @@
 """`grad` and its relatives. The right values come from calculus, by hand."""
 
+import collections
 import itertools
 import math
 import pickle
@@ -260,3 +261,27 @@ def test_attempt_of_a_derivative_in_a_table():
     f = lw.elementwise(lambda x, table: table[int(x)], shared="table")
     slopes, ok = lw.grad(f, 1).attempt([1.0, 5.0], np.ones(2))
     np.testing.assert_equal((slopes, ok), ([[0, 1], [np.nan, np.nan]], [True, False]))
+
+
+@pytest.mark.parametrize("point", [(0.0, 2.0), (0.0, 0.0, 2.0), (-2.0, 0.0, 0.0, 0.0)])
+def test_length_is_smooth_away_from_the_origin(point):
+    direction = np.array(point) / 2
+    found = lw.hessian(lambda p: math.hypot(*p))(point)
+    assert np.array_equal(found, (np.eye(len(point)) - np.outer(direction, direction)) / 2)
+
+
+def test_fraction_has_slope_one_at_whole_numbers():
+    slope = lw.grad(lw.elementwise(lambda x: math.modf(x)[0]))
+    assert slope([-2.0, -0.5, 0.0, 3.0]).tolist() == [1, 1, 1, 1]
+
+
+def test_argnums_counts_defaults_and_keywords_inside_a_kernel_too():
+    in_gain = lw.grad(lw.elementwise(lambda x, gain=3.0: x * gain * gain), -1)
+    both = lw.elementwise(lambda x: (in_gain(x), in_gain(gain=5.0, x=x)))
+    assert both(2.0) == (in_gain(2.0), in_gain(gain=5.0, x=2.0)) == (12, 20)
+
+
+def test_value_and_aux_may_be_a_named_pair():
+    pair = collections.namedtuple("Pair", "value aux")
+    value, pullback, aux = lw.vjp(lambda x: pair(x * x, x), 3.0, has_aux=True)
+    assert (value, pullback(1.0), aux) == (9, (6,), 3)

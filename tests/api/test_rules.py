@@ -113,6 +113,8 @@ def test_rule_is_never_stale():
         (lambda p, t: (p[0], t[0] * t[0]), "not linear"),
         (lambda p, t: (p[0], min(t[0], 1.0)), "not linear"),
         (lambda p, t: (p[0], t[0] + 1), "not linear"),
+        (lambda p, t: (p[0], t[0] if p[0] > 0 else 1.0), "not linear"),
+        (lambda p, t: (p[0], sine(t[0])), "not linear"),
         (lambda p, t: (p[0], math.cos(p[0])), "not linear"),
         (lambda p, t: t[0], r"does not return \(value, tangent\)"),
     ],
@@ -168,8 +170,11 @@ def test_debug_checks_the_residual():
 def test_bad_implicit_is_refused():
     with pytest.raises(lw.TraceError, match="does not depend on the solution"):
         lw.grad(lw.implicit(lambda x, a: a)(lambda a: a))(1.0)
-    with pytest.raises(lw.TraceError, match="one float"):
+    with pytest.raises(lw.TraceError, match="one float") as caught:
         lw.grad(lw.implicit(lambda x, a: a)(lambda a: (a, a)))(1.0)
+    assert __file__ in str(caught.value)
+    with pytest.raises(TypeError, match="needs a residual"):
+        lw.implicit(rough_root)(2.0)
 
 
 def rough_root(a):
@@ -186,3 +191,46 @@ def test_functions_with_rules_pickle():
     for function in (heron, lw.implicit(root_residual)(rough_root)):
         assert pickle.loads(pickle.dumps(lw.grad(function)))(1.0) == 0.5
         assert lw.grad(pickle.loads(pickle.dumps(lw.elementwise(function))))(1.0) == 0.5
+
+
+def test_residual_gets_the_keywords_that_it_names():
+    @lw.elementwise
+    @lw.implicit(lambda x, a, gain=1.0: gain * x - a)
+    def solve(a, *, gain=2.0, tolerance=0.0):
+        return lw.stop_gradient(a / gain + tolerance)
+
+    assert lw.grad(solve)(1.0) == 0.5
+    assert lw.grad(solve)(1.0, gain=4.0, tolerance=0.0) == 0.25
+    assert lw.grad(lambda gain: solve(1.0, gain=gain))(4.0) == -1 / 16
+
+
+def test_rule_gets_keywords_or_is_refused():
+    f = lw.custom_jvp(lambda x, *, gain=2.0: gain * x)
+    f.defjvp(lambda p, t: (f(*p), 2 * t[0]))
+    assert lw.value_and_grad(f)(1.0) == (2, 2)
+    with pytest.raises(lw.TraceError, match="must take that keyword"):
+        lw.grad(f)(1.0, gain=3.0)
+    f.defjvp(lambda p, t, gain: (f(*p, gain=gain), 10 * gain * t[0]))
+    assert lw.value_and_grad(f)(1.0) == (2, 20)
+    assert lw.value_and_grad(f)(1.0, gain=3.0) == (3, 30)
+
+
+def test_rule_may_branch_and_loop():
+    def rule(primals, tangents):
+        (x,), total = primals, 0.0
+        if x < 0:
+            return x, 0.0
+        while x > 1:
+            x, total = x / 2, total + tangents[0]
+        return primals[0], total
+
+    f = lw.custom_jvp(lambda x: x)
+    f.defjvp(rule)
+    assert lw.grad(lw.elementwise(f))([-1.0, 8.0]).tolist() == [0, 3]
+
+
+def test_tangent_of_an_integer_is_explained():
+    f = lw.custom_jvp(lambda x, n: x * n)
+    f.defjvp(lambda p, t: (f(*p), p[1] * t[0] + p[0] * t[1]))
+    with pytest.raises(lw.TraceError, match="tangent of an integer"):
+        lw.grad(f)(1.0, 2)

@@ -368,3 +368,8 @@ def test_several_devices(tmp_path):
     """
     lines = run_script(tmp_path, script).splitlines()
     assert lines == ["[ 0.  2.  8. 18.] [ 0.  4.  8. 12.] 14.0"] * 4
+
+
+def test_jax_s_functions_are_refused_on_traced_values():
+    with pytest.raises(lw.TraceError, match=r"xp\.sin for jnp\.sin"):
+        lw.elementwise(lambda x: jnp.sin(x))(np.ones(2))

@@ -300,3 +300,9 @@ def test_out_is_refused():
         kepler(points(3), 0.3, out=points(3))
     with pytest.raises(TypeError, match="'out' needs NumPy's arrays"):
         kepler(points(3), 0.3, out=np.empty(3))
+
+
+def test_a_list_of_tensors_is_refused():
+    tensor = torch.tensor(0.5, requires_grad=True)
+    with pytest.raises(TypeError, match=r"argument 'e' is a list .* torch\.stack"):
+        kepler(1.0, [[0.1, 0.2], [0.3, tensor]])

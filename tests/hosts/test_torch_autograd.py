@@ -350,3 +350,18 @@ def test_autograd_s_own_vectorising_is_refused(strategy):
 def test_functionalize_is_refused():
     with pytest.raises(RuntimeError, match="Functionalize"):
         func.functionalize(kepler)(M, E)
+
+
+def test_a_rule_holds_for_a_captured_parameter_when_the_arguments_are_numbers():
+    gain = torch.nn.Parameter(torch.tensor(2.0, dtype=torch.float64))
+
+    @lw.implicit(lambda x, a: gain * x - a)
+    def bisect(a):
+        low, high = 0.0, 8.0
+        while high - low > 1e-12:
+            middle = (low + high) / 2
+            low, high = (middle, high) if gain * middle < a else (low, middle)
+        return low
+
+    bisect(3.0).backward()
+    assert gain.grad.item() == pytest.approx(-0.75)

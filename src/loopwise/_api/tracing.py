@@ -1,6 +1,5 @@
 """Traces a function into a program, or into the program that is calling it."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,10 @@ import numpy as np
 from loopwise._api.parameters import Arguments, Parameters, Role
 from loopwise._api.precision import cast_floats, result_dtype
 from loopwise._api.results import Results, checked
+from loopwise._api.signatures import by_position
 from loopwise._backends.kernel import Kernel, Label
 from loopwise._backends.native import target
-from loopwise._errors import Location, TraceError
+from loopwise._errors import TraceError
 from loopwise._ir.graph import Region, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import DType, Type
@@ -66,8 +66,7 @@ def trace(
     """Return the trace, and the hidden arguments for this call."""
 
     def attempt(session: Session) -> tuple[Trace, list[Any]]:
-        if code := getattr(inspect.unwrap(function), "__code__", None):
-            session.origin = Location(code.co_filename, code.co_firstlineno, name, "")
+        session.start_at(function, name)
         traced = _trace_kernel(session, function, name, arguments, request)
         return traced, session.outside.hidden_values
 
@@ -189,6 +188,7 @@ def inline(
             else value
         )
 
+    args, kwargs = by_position(function, args, kwargs)  # as from outside, for `argnums`
     args = [passed(parameters.name_at(position), value) for position, value in enumerate(args)]
     kwargs = {parameter: passed(parameter, value) for parameter, value in kwargs.items()}
     session.options = caller._replace(**settings)

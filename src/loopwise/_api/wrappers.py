@@ -1,10 +1,12 @@
 """What the functions that wrap a user's function have in common."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any
 
+from loopwise import _hosts as hosts
 from loopwise._api.function import Function, is_importable
 from loopwise._backends import python
 from loopwise._errors import TraceError
@@ -42,6 +44,7 @@ class Wrapper(StandIn):
 
 
 def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    current().start_at(function, getattr(function, "__name__", "the function"))
     return calls.call(function, args, kwargs)
 
 
@@ -52,6 +55,21 @@ APPLY = Function(_apply)
 def apply_to_scalars(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     require_scalars(function, args)
     return APPLY(function, *args, **kwargs)
+
+
+def reads_differentiable_arrays(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> bool:
+    """Whether a call on scalars reads torch's or JAX's arrays from outside."""
+    if python.IS_RUNNING.get() or not ("torch" in sys.modules or "jax" in sys.modules):
+        return False
+    try:
+        require_scalars(function, args)
+        arguments, _, request = APPLY._prepare((function, *args), dict(kwargs), False)
+        arrays = APPLY._programs.find(_apply, APPLY.__name__, arguments, request)[1]
+    except Exception:  # it need not compile, and Python's own call will report any real fault
+        return False
+    return any(map(hosts.host_of, arrays))
 
 
 def require_scalars(function: Any, args: Sequence[Any]) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ from loopwise._backends.kernel import Kernel
 from loopwise._hosts import numpy
 from loopwise._syntax.guards import ArrayType
 
+_MOST_DIMENSIONS = 64  # NumPy's limit
 _JAX_CLASSES = {
     ("jax", "Tracer"),
     ("jax", "Array"),
@@ -24,6 +26,7 @@ class Host(Protocol):
     """An array library. Wherever it takes several arrays, some may be NumPy's."""
 
     name: str
+    stack_name: str  # what its users call the function
 
     def describe(self, array: Any) -> ArrayType:
         """Raises `TypeError`, which the caller adds a name to, for one that cannot be used."""
@@ -84,9 +87,28 @@ def choose(arrays: Iterable[Any]) -> Host:
     return chosen
 
 
+def _host_within(items: Sequence[Any]) -> Host | None:
+    """The library of any array in nested lists that is not NumPy's."""
+    for _ in range(_MOST_DIMENSIONS):  # a list may hold itself
+        classes = set(map(type, items))
+        if host := next(filter(None, map(_host_of_class, classes)), None):
+            return host
+        if not any(issubclass(cls, list | tuple) for cls in classes):
+            break
+        rows = {id(row): row for row in items if isinstance(row, list | tuple)}
+        items = list(itertools.chain.from_iterable(rows.values()))
+    return None
+
+
 def as_array(value: Any, name: str) -> tuple[Any, ArrayType]:
     """A batched argument as some library's array."""
     if type(value) is np.ndarray or not (host := host_of(value)):
+        if isinstance(value, list) and (inner := _host_within(value)):
+            # NumPy would read their values, and so lose their devices and derivatives.
+            raise TypeError(
+                f"argument {name!r} is a list that holds arrays from {inner.name}; "
+                f"join them with {inner.stack_name} first"
+            )
         array = numpy.as_array(value, name)
         return array, numpy.HOST.describe(array)
     try:

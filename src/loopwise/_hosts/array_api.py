@@ -48,6 +48,7 @@ def _dtype_of(array: Any) -> DType:
 
 class ArrayApiHost:
     name = "an Array API library"
+    stack_name = "its stack function"
 
     def describe(self, array: Any) -> ArrayType:
         if None in array.shape:

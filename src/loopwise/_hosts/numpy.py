@@ -81,6 +81,7 @@ def as_outputs(out: Any) -> tuple[Array | None, ...]:
 
 class NumpyHost:
     name = "NumPy"
+    stack_name = "np.stack"
 
     def describe(self, array: Array) -> ArrayType:
         return ArrayType(native_dtype(array), array.shape)

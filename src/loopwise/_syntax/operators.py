@@ -52,6 +52,11 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return negation(binary("eq", a, b))
     if are_scalars:
         return _on_scalars(name, a, b)
+    if name in BINARY and (a is None or b is None) and is_traced(a, b):
+        raise TraceError(
+            "arithmetic cannot take None",
+            "Test for it with `is None`. In a derivative rule, it is the tangent of an integer.",
+        )
     if name in COMPARISONS and _compare_by_items(a, b):
         return calls.call(prelude.compare_sequences, [a, b, native_operator(name)], {})
     return opaque.call(native_operator(name), [a, b], {}, only_moves=name in ("add", "mul", "or"))

@@ -1,5 +1,6 @@
 """The state of one attempt to trace a function, and the retries that unroll loops."""
 
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -77,6 +78,11 @@ class Session(Builder):
     def at(self, frame: Frame, node: Any) -> None:
         if not frame.source.is_library:
             self.position = Position(frame, node)
+
+    def start_at(self, function: Any, name: str) -> None:
+        """Errors that belong to no line of a function point at its definition."""
+        if code := getattr(inspect.unwrap(function), "__code__", None):
+            self.origin = Location(code.co_filename, code.co_firstlineno, name, "")
 
     def locate(self) -> Location:
         return self.position.location() if self.position else self.origin

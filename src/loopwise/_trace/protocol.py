@@ -89,6 +89,14 @@ def unregistered(op: Any, *args: Any) -> TraceError:
     )
 
 
+def _refuse_jax(self: Traced) -> NoReturn:
+    raise TraceError(
+        "JAX's functions cannot take traced values",
+        "Use loopwise.xp or math, such as xp.sin for jnp.sin, or call JAX outside the function.",
+        _blame=blame(self),
+    )
+
+
 def _array_ufunc(self: Traced, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     # `np.float64(2) * x` arrives here too, and an operator is not for the registry to redefine.
     if ufunc in _OPERATOR_UFUNCS and method == "__call__" and not kwargs:
@@ -135,6 +143,8 @@ _METHODS: dict[str, Any] = {
     "__torch_function__": classmethod(
         lambda cls, op, types, args=(), kwargs=None: _dispatch(op, args, kwargs or {})
     ),
+    # JAX looks this up on any argument that it does not know, and does not always call it.
+    "__jax_array__": property(_refuse_jax),
     "__array_namespace__": lambda self, api_version=None: importlib.import_module("loopwise.xp"),
     "__copy__": lambda self: self,
     "__deepcopy__": lambda self, memo: self,

@@ -35,8 +35,12 @@ def log(x: Scalar, base: Scalar = None, /) -> Scalar:
 
 
 def hypot(*coordinates: Scalar) -> Scalar:
-    lengths = [absolute(to_float(x)) for x in coordinates] or [0.0]
-    return functools.reduce(ELEMENTWISE["hypot"], lengths)
+    first, *rest = [to_float(x) for x in coordinates] or [0.0]
+    if len(rest) > 1:  # the largest leads, since a partial length of 0 would have no derivatives
+        for position, x in enumerate(rest):
+            is_larger = greater(absolute(x), absolute(first))
+            first, rest[position] = where(is_larger, x, first), where(is_larger, first, x)
+    return functools.reduce(ELEMENTWISE["hypot"], rest, first) if rest else absolute(first)
 
 
 def dist(p: Iterable[Scalar], q: Iterable[Scalar], /) -> Scalar:
@@ -51,7 +55,10 @@ def frexp(x: Scalar, /) -> tuple[Scalar, Scalar]:
 def modf(x: Scalar, /) -> tuple[Scalar, Scalar]:
     x = to_float(x)
     whole = ELEMENTWISE["trunc"](x)
-    return ELEMENTWISE["copysign"](where(isinf(x), 0.0, subtract(x, whole)), x), whole
+    # `copysign` would give a zero its sign too, but also a kink.
+    below_zero = arithmetic.negative(subtract(whole, x))
+    fraction = where(ELEMENTWISE["signbit"](x), below_zero, subtract(x, whole))
+    return where(isinf(x), ELEMENTWISE["copysign"](0.0, x), fraction), whole
 
 
 def ulp(x: Scalar, /) -> Scalar:

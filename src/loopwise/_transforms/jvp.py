@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from loopwise._errors import TraceError
 from loopwise._ir.flow import closure, copies
-from loopwise._ir.graph import Constant, Region, Undefined, Value, Var
+from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Loop, Rule
@@ -215,9 +215,9 @@ def _by_rule(
     """Differentiating the rule in its own tangents applies it to all directions at once."""
     args, captures = inputs[: rule.arity], inputs[rule.arity :]
     floats = [position for position, arg in enumerate(args) if is_float(arg)]
-    _require_linear(
-        rule, region, region.params[rule.arity : rule.arity + len(floats)], len(node.outputs)
-    )
+    changes = region.params[rule.arity : rule.arity + len(floats)]
+    if not _is_linear(region, changes, region.results[len(node.outputs) :]):
+        raise _rule_error(rule, "its rule is not linear in the tangents")
     zeros = [Constant(0, args[position].type.dtype) for position in floats]
     seeds = [
         [*[None] * len(args), *(each[position] for position in floats), *[None] * len(captures)]
@@ -255,26 +255,35 @@ def _by_residual(
     return [solution, *aux], tangents
 
 
-def _require_linear(rule: Rule, region: Region, tangents: Sequence[Var], count: int) -> None:
-    """The region's results after the first `count` must be linear in `tangents`."""
+def _is_linear(region: Region, tangents: Sequence[Var], results: Sequence[Value]) -> bool:
+    """Whether `results`, and all that the region computes from `tangents`, are linear in them."""
     varying = closure(tangents, (pair for pair in _spreads(region) if all(map(is_float, pair))))
 
     def are_linear(terms: Sequence[Value]) -> bool:
-        return all(x in varying or (isinstance(x, Constant) and not x.value) for x in terms)
+        return all(
+            x in varying or isinstance(x, Undefined) or (isinstance(x, Constant) and not x.value)
+            for x in terms
+        )
 
-    def is_linear(node: Apply) -> bool:
-        primitive, inputs = node.primitive, node.inputs
-        if primitive in (op.multiply, op.scale, op.fma):
+    def is_linear(node: Node) -> bool:
+        inputs = node.inputs
+        if isinstance(node, Call) and node.rule:  # its body is shared with calls on other values
+            params = [
+                new for old, new in zip(inputs, node.body.params, strict=True) if old in varying
+            ]
+            return not params or _is_linear(node.body, params, [])
+        if not isinstance(node, Apply):
+            return are_linear([old for old, new in copies(node) if new in varying])
+        if varying.isdisjoint(inputs):
+            return True
+        if node.primitive in (op.multiply, op.scale, op.fma):
             is_product = sum(factor in varying for factor in inputs[:2]) == 1
             return is_product and are_linear(inputs[2:])
-        if primitive is op.divide:
+        if node.primitive is op.divide:
             return inputs[1] not in varying
-        return primitive in _LINEAR and are_linear([x for x in inputs if is_float(x)])
+        return node.primitive in _LINEAR and are_linear([x for x in inputs if is_float(x)])
 
-    applies = (node for node in region.walk() if isinstance(node, Apply))
-    affected = (node for node in applies if not varying.isdisjoint(node.inputs))
-    if not all(map(is_linear, affected)) or not are_linear(region.results[count:]):
-        raise _rule_error(rule, "its rule is not linear in the tangents")
+    return all(map(is_linear, region.walk())) and are_linear(results)
 
 
 def _rule_error(rule: Rule, problem: str) -> TraceError:

@@ -6,6 +6,7 @@ from typing import Any
 from loopwise._api.jacobians import split_aux
 from loopwise._api.products import inside, outside
 from loopwise._trace.builder import ACTIVE
+from loopwise._trees import flatten
 
 
 def jvp(
@@ -36,4 +37,5 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     value, aux = split_aux("vjp", result, has_aux)
     if not has_aux:
         return value, pullback
-    return value, lambda cotangent: pullback(type(result)((cotangent, None))), aux
+    pair = flatten(result, lambda node: node is not result)[1]
+    return value, lambda cotangent: pullback(pair.build(iter([cotangent, None]))), aux

@@ -8,6 +8,7 @@ import numpy as np
 from loopwise._api.regions import Subprogram, call_on_copies, is_float, trace_region
 from loopwise._api.results import localised
 from loopwise._api.rules.definitions import Arguments, Definition, Ruled
+from loopwise._api.signatures import keywords_for
 from loopwise._errors import TraceError
 from loopwise._trace.conversions import astype
 from loopwise._trace.table import Table
@@ -43,6 +44,7 @@ class custom_jvp(Ruled):  # noqa: N801
         """Set `rule(primals, tangents) -> (value, tangent)`, which must be linear in the tangents.
 
         Both are tuples over the positional parameters. What is not a float has the tangent `None`.
+        Keyword-only arguments are passed on by name.
         """
         if not callable(rule):
             raise TypeError(f"defjvp needs a function; got {rule!r}")
@@ -54,6 +56,12 @@ class custom_jvp(Ruled):  # noqa: N801
         if rule is None:
             definition.rule.problem = f"{self.__name__} has no rule; give it one with defjvp"
             return
+        keywords = keywords_for(rule, self._read("_function"), arguments.kwargs)
+        if unseen := [name for name in arguments.kwargs if name not in keywords]:
+            definition.rule.problem = (
+                f"{self.__name__} is given {unseen[0]}=, so its rule must take that keyword too"
+            )
+            return
         count = len(arguments.numbers)
 
         def call(*numbers: Any) -> Any:
@@ -64,9 +72,8 @@ class custom_jvp(Ruled):  # noqa: N801
                     return Table.of(np.zeros(leaf.shape, leaf.dtype))
                 return next(given) if is_float(leaf) else None
 
-            return self._conformed(
-                call_on_copies(rule, [primals, map_leaves(tangent_of, primals)], {}), body
-            )
+            tangents = map_leaves(tangent_of, primals)
+            return self._conformed(call_on_copies(rule, [primals, tangents], keywords), body)
 
         floats = list(filter(is_float, arguments.numbers))
         name = f"the rule of {self.__name__}"

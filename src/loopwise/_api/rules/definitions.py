@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ import numpy as np
 from loopwise import _hosts as hosts
 from loopwise._api.regions import Subprogram, call_on_copies, trace_region
 from loopwise._api.results import localised
-from loopwise._api.wrappers import Wrapper, apply_to_scalars
+from loopwise._api.signatures import by_position
+from loopwise._api.wrappers import Wrapper, apply_to_scalars, reads_differentiable_arrays
 from loopwise._ir.graph import Region, Value, Var
 from loopwise._ir.ops.structured import Call, Rule
-from loopwise._syntax import calls
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.scalars import identical, is_scalar, kind_of, value_of
@@ -92,7 +91,9 @@ class Ruled(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get():
             return self._trace(args, kwargs)
-        if any(map(hosts.host_of, flatten((args, kwargs))[0])):  # their library must see the rule
+        has_arrays = any(map(hosts.host_of, flatten((args, kwargs))[0]))
+        if has_arrays or reads_differentiable_arrays(self, args, kwargs):
+            # Their library must see the rule, and not the steps.
             return apply_to_scalars(self, args, kwargs)
         return self._function(*args, **kwargs)
 
@@ -108,7 +109,7 @@ class Ruled(Wrapper):
     def _trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         session, function = current(), self._read("_function")
         arguments = Arguments(
-            (self.__qualname__, session.locate()), *_by_position(function, args, kwargs)
+            (self.__qualname__, session.locate()), *by_position(function, args, kwargs)
         )
         unfinished = [each for each in session.definitions if not each.is_finished]
         form = arguments.form()
@@ -158,19 +159,3 @@ def _close(definitions: Sequence[Definition]) -> None:
             if isinstance(node, Call) and node.rule in by_rule:
                 node.inputs = [*node.inputs, *node.body.params[len(node.inputs) :]]
         is_growing = sum(definition.capture() for definition in definitions) > 0
-
-
-def _by_position(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """Bind a call, so that a rule gets every positional parameter however it was passed."""
-    if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
-        return args, kwargs
-    code, defaults = function.__code__, calls.defaults_of(function)[0] or ()
-    names = code.co_varnames[: code.co_argcount]
-    available = dict(zip(names[::-1], defaults[::-1], strict=False)) | dict(kwargs)
-    missing = names[len(args) :]
-    if not all(name in available for name in missing):
-        return args, kwargs  # the call itself will say what is wrong
-    rest = {name: value for name, value in kwargs.items() if name not in missing}
-    return [*args, *(available[name] for name in missing)], rest

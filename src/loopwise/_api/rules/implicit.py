@@ -6,6 +6,7 @@ from typing import Any
 from loopwise._api.jacobians import split_aux
 from loopwise._api.regions import call_on_copies, is_float, trace_region
 from loopwise._api.rules.definitions import Arguments, Definition, Ruled
+from loopwise._api.signatures import keywords_for
 from loopwise._environment import Environment, current_environment
 from loopwise._errors import LoopwiseError, TraceError
 from loopwise._ir.graph import Constant, Value
@@ -38,9 +39,10 @@ class _Implicit(Ruled):
                 f"{describe_type(solution)}",
                 "Return (solution, other results), with has_aux=True.",
             )
+        keywords = keywords_for(residual, self._read("_function"), arguments.kwargs)
 
         def call(x: Any, *numbers: Any) -> Any:
-            result = call_on_copies(residual, [x, *arguments.rebuild(numbers)], {})
+            result = call_on_copies(residual, [x, *arguments.rebuild(numbers)], keywords)
             if not is_float(result):
                 raise TypeError(f"a residual must be one float, not {describe_type(result)}")
             return result
@@ -80,6 +82,7 @@ def implicit(residual: Callable[..., Any], *, has_aux: bool = False) -> Callable
 
     Its derivatives are then those of the exact solution, at every order, and not those of the
     steps it took. With `has_aux`, the solver returns `(solution, aux)`, and `aux` has none.
+    The residual also gets those of the solver's keyword-only arguments that it names.
     In an environment with `debug=True`, each solution is checked against the residual.
 
     Examples
@@ -97,4 +100,10 @@ def implicit(residual: Callable[..., Any], *, has_aux: bool = False) -> Callable
     """
     if not callable(residual):
         raise TypeError(f"implicit needs a residual function; got {residual!r}")
-    return lambda solver: _Implicit(solver, residual, bool(has_aux))
+
+    def decorate(solver: Any, *others: Any) -> Any:
+        if others or not callable(solver):
+            raise TypeError("implicit needs a residual; decorate with @lw.implicit(residual)")
+        return _Implicit(solver, residual, bool(has_aux))
+
+    return decorate

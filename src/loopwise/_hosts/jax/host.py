@@ -17,6 +17,7 @@ from loopwise._syntax.guards import ArrayType
 
 class JaxHost:
     name = "JAX"
+    stack_name = "jnp.stack"
 
     def describe(self, array: Any) -> ArrayType:
         dtype = FLOAT32 if array.dtype == jnp.bfloat16 else array.dtype

@@ -16,6 +16,7 @@ from loopwise._syntax.guards import ArrayType
 
 class TorchHost:
     name = "PyTorch"
+    stack_name = "torch.stack"
 
     def describe(self, array: Tensor) -> ArrayType:
         return tensors.describe(array)
