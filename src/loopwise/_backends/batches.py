@@ -10,6 +10,8 @@ from loopwise._ir.types import DType
 
 _ALIGNMENT = 64  # a cache line, and what XLA needs to take a buffer over without a copy
 _WORTH_ALIGNING = 4096
+# NumPy asks for huge pages from twice this size. Ragged ends would cost 512 page faults more.
+_HUGE_PAGE = 2**21
 
 
 def broadcast_shape(
@@ -35,8 +37,9 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    alignment = _HUGE_PAGE if size >= 2 * _HUGE_PAGE else _ALIGNMENT
+    memory = np.empty(size + -size % alignment + alignment, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % alignment)
 
 
 def prepare(
