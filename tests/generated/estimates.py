@@ -52,7 +52,10 @@ class Estimate:
 
     def __mul__(self, other):
         error = self.error * other.size + other.error * self.size
-        return Estimate(self.middle * other.middle, self.size * other.size, error)
+        # A size of 0 claims an exact zero, which a product that underflows is not.
+        least = np.where((self.size > 0) & (other.size > 0), math.ulp(0.0), 0.0)
+        size = np.maximum(self.size * other.size, least)
+        return Estimate(self.middle * other.middle, size, error)
 
     def scaling(self, slope):
         """The product of a tangent and a slope. A zero stays zero, whatever the slope."""

@@ -89,6 +89,11 @@ def test_the_dual_numbers_know_calculus(expression, x, slope, curvature):
         assert abs(estimate.middle[0] - expected) <= estimate.error[0] < 1e-12
 
 
+def test_a_slope_that_underflows_is_not_taken_for_an_exact_zero():
+    assert not _dual_result("5e-324 / x", 1.5).slopes.is_known[0]
+    assert _dual_result("0.0 / x", 1.5).slopes.error[0] == 0
+
+
 def test_a_decision_within_the_rounding_is_unspecified():
     assert _dual_result("x / 3 * 3 == x", 1)
     assert _dual_result("x / 3 * 3 < 2 * x", 1, "jax")
