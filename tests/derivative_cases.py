@@ -48,6 +48,14 @@ def nested(x, y):
     return total + x * y
 
 
+@lw.elementwise(shared="table")
+def interpolate(x, table):
+    i = 0
+    while i + 2 < len(table) and x >= i + 1:
+        i += 1
+    return math.sin(table[i]) * (i + 1 - x) + table[i + 1] ** 2 * (x - i)
+
+
 def cube(x):
     p = 1
     for _ in range(3):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from derivative_cases import kepler
 
 CPU, OTHER = xps.Device("CPU_DEVICE"), xps.Device("device1")
 ARRAY = type(xps.asarray(0))
@@ -23,16 +24,6 @@ def assert_is(result, expected, device, rtol=1e-13):
     assert type(result) is ARRAY and result.device == device
     actual = np.from_dlpack(result.to_device(CPU))
     np.testing.assert_allclose(actual, np.asarray(expected), rtol, strict=True)
-
-
-@lw.elementwise
-def kepler(M, e):
-    E = M + math.copysign(0.85 * e, math.sin(M))
-    while True:
-        step = (E - e * math.sin(E) - M) / (1 - e * math.cos(E))
-        E -= step
-        if step * step < lw.xp.finfo(E).eps:
-            return E
 
 
 @lw.elementwise(shared="table")

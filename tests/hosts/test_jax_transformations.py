@@ -1,12 +1,10 @@
 """JAX's own transformations, applied to kernels."""
 
-import math
-
 import numpy as np
 import pytest
 
 import loopwise as lw
-from derivative_cases import CASES, kepler, nested
+from derivative_cases import CASES, interpolate, kepler, nested
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -20,14 +18,6 @@ M = np.linspace(0.2, 2.8, 5)
 def _x64():
     with jax.enable_x64(True):
         yield
-
-
-@lw.elementwise(shared="table")
-def interpolate(x, table):
-    i = 0
-    while i + 2 < len(table) and x >= i + 1:
-        i += 1
-    return math.sin(table[i]) * (i + 1 - x) + table[i + 1] ** 2 * (x - i)
 
 
 def interpolate_in_jax(x, table):

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import loopwise as lw
-from derivative_cases import CASES, kepler, nested
+from derivative_cases import CASES, interpolate, kepler, nested
 from loopwise._hosts.torch import keys
 
 # Forward mode makes torch load its own decompositions.
@@ -31,14 +31,6 @@ TABLE = tensor([0.5, 1, -1, 2])
 @pytest.fixture(params=["native", "torch"])
 def backend(request):
     return request.param
-
-
-@lw.elementwise(shared="table")
-def interpolate(x, table):
-    i = 0
-    while i + 2 < len(table) and x >= i + 1:
-        i += 1
-    return math.sin(table[i]) * (i + 1 - x) + table[i + 1] ** 2 * (x - i)
 
 
 def interpolate_in_torch(x, table):

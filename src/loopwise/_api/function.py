@@ -81,7 +81,7 @@ class Function(StandIn):
         if backend == "python":
             facts = {"backend": backend, "lanes": "1", "loops": "run by CPython"}
             return Explanation(self.__name__, facts, "", None)
-        trace, arrays = self._programs.find(self._py_func, self.__name__, arguments, request)
+        trace, arrays = self._find(arguments, request)
         variant = trace.kernel.variant([array.ndim for array in arrays])
         executable, hosted = None, hosts.choose(arrays).explain(trace.kernel, arrays)
         if hosted is None:
@@ -148,9 +148,7 @@ class Function(StandIn):
         if python.IS_RUNNING.get():
             return self._call_from_python(args, kwargs, reports_success)
         arguments, out, request = self._prepare(args, kwargs, reports_success)
-        find = functools.partial(
-            self._programs.find, self._py_func, self.__name__, arguments, request
-        )
+        find = functools.partial(self._find, arguments, request)
         if request.options.backend == "python":
             return running.run_in_python(self._py_func, arguments, out, request, lambda: find()[0])
         return running.run(*find(), out)
@@ -171,6 +169,9 @@ class Function(StandIn):
         request = Request(current_environment()._resolve(settings), reports_success, out_types)
         return arguments, out, request
 
+    def _find(self, arguments: Arguments, request: Request) -> tuple[tracing.Trace, list[Any]]:
+        return self._programs.find(self._py_func, self.__name__, arguments, request)
+
     def _find_for_graph(
         self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool
     ) -> tuple[tracing.Trace, list[Any], Callable[..., Any]] | None:
@@ -181,7 +182,7 @@ class Function(StandIn):
         arguments, out, request = self._prepare(args, kwargs, reports_success)
         if out or request.options.backend == "python":
             return None
-        trace, arrays = self._programs.find(self._py_func, self.__name__, arguments, request)
+        trace, arrays = self._find(arguments, request)
         results, has_entries = trace.results, trace.results.has_entries
 
         def rebuild(outputs: Sequence[Any], stack: Callable[..., Any]) -> Any:
@@ -192,12 +193,11 @@ class Function(StandIn):
         return None if trace.reads.is_volatile else (trace, arrays, rebuild)
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any], reports_success: bool) -> Any:
-        outside = current().outside
         function, settings, parameters, receiver = (
-            outside.settle(access.load_attribute(self, name))
+            access.read_attribute(self, name)
             for name in ("_py_func", "_settings", "_parameters", "_receiver")
         )
-        outside.pin(parameters)
+        current().outside.pin(parameters)
         return tracing.inline(
             *(function, self.__name__, parameters, dict(settings), (*receiver, *args), kwargs),
             has_receiver=bool(receiver),

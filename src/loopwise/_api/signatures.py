@@ -8,13 +8,12 @@ from typing import Any
 
 from loopwise._syntax import access, calls
 from loopwise._syntax.objects import StandIn
-from loopwise._syntax.session import current
 
 
 def _plain(function: Any) -> FunctionType | None:
     """The Python function under loopwise's own wrappers, which keep its signature."""
     while isinstance(function, StandIn) and hasattr(function, "__wrapped__"):
-        function = current().outside.settle(access.load_attribute(function, "__wrapped__"))
+        function = access.read_attribute(function, "__wrapped__")
     is_plain = isinstance(function, FunctionType) and not hasattr(function, "__wrapped__")
     return function if is_plain else None
 

@@ -39,8 +39,7 @@ class Wrapper(StandIn):
         return self.__qualname__ if is_importable(self) else super().__reduce__()
 
     def _read(self, name: str) -> Any:
-        """One of its own attributes, in a way that keeps the trace fresh."""
-        return current().outside.settle(access.load_attribute(self, name))
+        return access.read_attribute(self, name)
 
 
 def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -66,7 +65,7 @@ def reads_differentiable_arrays(
     try:
         require_scalars(function, args)
         arguments, _, request = APPLY._prepare((function, *args), dict(kwargs), False)
-        arrays = APPLY._programs.find(_apply, APPLY.__name__, arguments, request)[1]
+        arrays = APPLY._find(arguments, request)[1]
     except Exception:  # it need not compile, and Python's own call will report any real fault
         return False
     return any(map(hosts.host_of, arrays))

@@ -139,10 +139,12 @@ class Kernel:
 
     def batch_shape(self, shapes: Sequence[Shape]) -> Shape:
         scalars = [n for n, type in enumerate(self.input_types) if not type.shape]
-        names = {label.position: label.name for label in self.labels}
-        return batches.broadcast_shape(
-            [shapes[n] for n in scalars], lambda: [names.get(n, f"input {n}") for n in scalars]
-        )
+
+        def names() -> list[str]:
+            labelled = {label.position: label.name for label in self.labels}
+            return [labelled.get(n, f"input {n}") for n in scalars]
+
+        return batches.broadcast_shape([shapes[n] for n in scalars], names)
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         batch = self.batch_shape(shapes)

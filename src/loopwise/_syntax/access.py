@@ -84,6 +84,11 @@ def load_attribute(holder: Any, name: str) -> Any:
     return current().heap.adopt(getattr(holder, name))
 
 
+def read_attribute(holder: Any, name: str) -> Any:
+    """An attribute that is ready for use, and that keeps the trace fresh."""
+    return current().outside.settle(load_attribute(holder, name))
+
+
 def _load_from_instance(instance: Any, name: str) -> Any:
     if name == "__dict__":
         raise TraceError("compiled code cannot use __dict__", "Use getattr and setattr.")

@@ -25,7 +25,7 @@ from loopwise._trace.table import Table
 Builtin = Callable[..., Any]
 
 
-def _interpreted(function: Builtin) -> Builtin:
+def interpreted(function: Builtin) -> Builtin:
     return lambda *args, **kwargs: calls.call(function, args, kwargs)
 
 
@@ -148,7 +148,7 @@ def _class_of(value: Any) -> Any:
 
 def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
     try:
-        return current().outside.settle(access.load_attribute(holder, name))
+        return access.read_attribute(holder, name)
     except AttributeError:
         if not default:
             raise
@@ -198,11 +198,11 @@ BUILTINS: dict[Any, Builtin] = {
     pow: _pow,
     min: _extreme(prelude.is_less),
     max: _extreme(prelude.is_greater),
-    sum: _interpreted(prelude.total),
-    any: _interpreted(prelude.any_true),
-    all: _interpreted(prelude.all_true),
-    map: _interpreted(prelude.mapped),
-    filter: _interpreted(prelude.filtered),
+    sum: interpreted(prelude.total),
+    any: interpreted(prelude.any_true),
+    all: interpreted(prelude.all_true),
+    map: interpreted(prelude.mapped),
+    filter: interpreted(prelude.filtered),
     abs: lambda value, /: operators.unary("abs", value),
     bool: lambda value=False, /: operators.truth(value),
     type: _class_of,

@@ -10,6 +10,7 @@ import numpy as np
 from loopwise._environment import describe
 from loopwise._errors import TraceError
 from loopwise._syntax import access, calls, iteration, opaque, prelude
+from loopwise._syntax.builtin_functions import interpreted
 from loopwise._syntax.deferred import is_traced
 from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
 from loopwise._trace import conversions, python_numbers
@@ -57,10 +58,6 @@ def traced_call(op: Any, on_traced: Implementation, args: Any, kwargs: Any) -> A
         raise
 
 
-def _interpreted(function: Implementation) -> Implementation:
-    return lambda *args, **kwargs: calls.call(function, args, kwargs)
-
-
 def _combinatorial(function: Implementation) -> Implementation:
     def count(*numbers: Any) -> Any:
         for number in numbers:
@@ -85,13 +82,13 @@ _PYTHON: dict[Any, Implementation] = {
         for name, function in python_numbers.MATH.items()
         if hasattr(math, name)
     },
-    math.gcd: _interpreted(prelude.gcd),
-    math.lcm: _interpreted(prelude.lcm),
-    math.isqrt: _interpreted(prelude.isqrt),
+    math.gcd: interpreted(prelude.gcd),
+    math.lcm: interpreted(prelude.lcm),
+    math.isqrt: interpreted(prelude.isqrt),
     math.comb: _combinatorial(prelude.comb),
     math.perm: _combinatorial(prelude.perm),
     math.factorial: _combinatorial(prelude.perm),
-    math.prod: _interpreted(prelude.product),
+    math.prod: interpreted(prelude.product),
     math.fsum: lambda terms, /: python_numbers.fsum(iteration.items(terms)),
     int: _conversion("__int__", lambda x: conversions.to_int(x)),
     float: _conversion("__float__", conversions.to_float),
@@ -99,7 +96,7 @@ _PYTHON: dict[Any, Implementation] = {
     operator.index: conversions.to_index,
 }
 if hasattr(math, "sumprod"):
-    _PYTHON[math.sumprod] = _interpreted(prelude.sum_of_products)
+    _PYTHON[math.sumprod] = interpreted(prelude.sum_of_products)
 
 STANDARD: dict[Any, Implementation] = {
     **{op: entry(op, function) for op, function in _PYTHON.items()},

@@ -170,7 +170,7 @@ def _import_from(node: ast.ImportFrom, frame: Frame) -> None:
     for alias in node.names:
         if not hasattr(module, alias.name):
             raise ImportError(f"cannot import name {alias.name!r} from {module.__name__!r}")
-        value = current().outside.settle(access.load_attribute(module, alias.name))
+        value = access.read_attribute(module, alias.name)
         names.store(frame, alias.asname or alias.name, value)
 
 

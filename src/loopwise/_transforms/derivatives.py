@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from loopwise._ir.graph import TRUE, Constant, Node, Region, Value, Var
+from loopwise._ir.graph import TRUE, Constant, Node, Region, Value, Var, types_of
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Loop
@@ -34,10 +34,6 @@ def build(types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Region
     return tidy(verified(region))
 
 
-def _types(region: Region) -> list[Type]:
-    return [param.type for param in region.params]
-
-
 def _seed(size: int, tangents: dict[int, Value]) -> list[Tangent]:
     return [tangents.get(position) for position in range(size)]
 
@@ -55,7 +51,9 @@ def tangent_program(body: Region, inputs: Sequence[int], results: Sequence[int])
         outputs, (pushed,) = push_forward(body, values[:size], [seed])
         return [or_zero(pushed[position], outputs[position].type.dtype) for position in results]
 
-    return build([*_types(body), *(body.params[position].type for position in inputs)], tangents)
+    return build(
+        [*types_of(body.params), *(body.params[position].type for position in inputs)], tangents
+    )
 
 
 def weighted_sum(body: Region, results: Sequence[int]) -> Region:
@@ -68,7 +66,9 @@ def weighted_sum(body: Region, results: Sequence[int]) -> Region:
             result = plus(result, scaled(cast(weight, dtype), cast(outputs[position], dtype)))
         return [or_zero(result, dtype)]
 
-    return build([*_types(body), *(body.results[position].type for position in results)], total)
+    return build(
+        [*types_of(body.params), *(body.results[position].type for position in results)], total
+    )
 
 
 def gradient_program(objective: Region, inputs: Sequence[int]) -> Region:
@@ -83,7 +83,7 @@ def gradient_program(objective: Region, inputs: Sequence[int]) -> Region:
         pairs = zip(push_forward(objective, values, seeds)[1], dtypes, strict=True)
         return [cast(or_zero(pushed[0], dtype), dtype) for pushed, dtype in pairs]
 
-    return build(_types(objective), gradient)
+    return build(types_of(objective.params), gradient)
 
 
 def rounds_program(objective: Region, table: int) -> Region:
@@ -113,7 +113,7 @@ def rounds_program(objective: Region, table: int) -> Region:
         position = emit(op.select, is_due, emit(op.select, by_entry, number, position), _ZERO)
         return [rounds, position, emit(op.select, is_due, term, Constant(0, term.type.dtype))]
 
-    return build([*_types(objective), Type(INT64)], one_round)
+    return build([*types_of(objective.params), Type(INT64)], one_round)
 
 
 class _Probe:
@@ -181,7 +181,7 @@ def rounds_tangent_program(rounds: Region, inputs: Sequence[int]) -> Region:
         primals, tangents = [*values[:size], values[-1]], values[size:-1]
         return [*inline(rounds, primals)[:2], *inline(linear, [*primals, *tangents])]
 
-    types = _types(linear)
+    types = types_of(linear.params)
     return build([*types[:size], *types[size + 1 :], types[size]], one_round)
 
 
@@ -204,4 +204,4 @@ def rounds_weighted_sum(rounds: Region, table: Type) -> Region:
         body = block.region([step, so_far], [TRUE, following])
         return [active().append(Loop(inputs=[count, TRUE, Constant(0, dtype)], body=body))[1]]
 
-    return build([*_types(rounds)[:-1], table], total)
+    return build([*types_of(rounds.params)[:-1], table], total)

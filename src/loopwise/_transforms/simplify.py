@@ -198,10 +198,8 @@ class _Simplifier:
         body = node.body
         carried = zip(inputs[2:], body.params[1:], body.results[1:], node.outputs[1:], strict=True)
         for initial, param, result, output in carried:
-            if not isinstance(initial, Undefined) and result in (
-                initial,
-                param,
-            ):  # it never changes
+            never_changes = result in (initial, param)
+            if never_changes and not isinstance(initial, Undefined):
                 self.known[param] = self.known[output] = initial
         rebuilt = self.append(Loop(inputs=inputs, body=self.nested(body, values)))
         for param in body.params:

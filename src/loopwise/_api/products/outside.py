@@ -30,9 +30,7 @@ class _Call:
         arguments, _, request = function._prepare(args, {}, reports_success=False)
         if request.options.backend == "python":
             raise TraceError('backend="python" has no derivatives', "Use any other backend.")
-        self.trace, self.arrays = function._programs.find(
-            function._py_func, function.__name__, arguments, request
-        )
+        self.trace, self.arrays = function._find(arguments, request)
         if self.trace.results.has_entries:
             raise TypeError(
                 "jvp and vjp cannot take a function that returns a derivative in a table"
