@@ -208,31 +208,3 @@ class EagerEngine:
                 pairs = rows[:half, :] + rows[half : 2 * half, :]
                 rows = xp.concat([pairs, rows[-1:, :]]) if rows.shape[0] % 2 else pairs
             return xp.reshape(xp.astype(rows, array.dtype), shape)
-
-    def gather(self, one_round: Callable[[Any], Sequence[Any]], shape: Shape, dtype: DType) -> Any:
-        library, xp, size = self.library, self.library.xp, math.prod(shape)
-        total, number, rounds = library.zeros((size,), library.widest_float), 0, 1
-        with np.errstate(all="ignore"):
-            while number < rounds and size:
-                outputs = one_round(np.array(number, INT64))
-                needed, positions, terms = (xp.reshape(each, (-1,)) for each in outputs)
-                if not needed.shape[0]:
-                    break
-                total = total + self._sums_by_position(positions, terms, size)
-                number, rounds = number + 1, int(xp.max(needed))
-            return xp.reshape(library.cast(total, library.widest_float, dtype), shape)
-
-    def _sums_by_position(self, positions: Any, terms: Any, size: int) -> Any:
-        library, xp = self.library, self.library.xp
-        order, zero = xp.argsort(positions, stable=True), library.zeros((), library.widest_float)
-        positions, sums = library.take(positions, order), library.take(terms, order)
-        sums, reach = xp.astype(sums, zero.dtype), 1
-        # A running sum within each run of equal positions, which reaches twice as far each time.
-        while reach < positions.shape[0]:
-            differs = positions[reach:] != positions[:-reach]
-            if library.all(differs):
-                break
-            sums = xp.concat([sums[:reach], sums[reach:] + xp.where(differs, zero, sums[:-reach])])
-            reach *= 2
-        last, found = library.last_of_each(positions, size)
-        return xp.where(found, library.take(sums, last), zero)

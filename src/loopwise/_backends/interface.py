@@ -12,9 +12,9 @@ class Batch(NamedTuple):
     """The arrays of one call to a map. Its batched inputs come before its shared ones."""
 
     shape: tuple[int, ...]
-    inputs: Sequence[Array]  # each broadcasts to `shape`
+    inputs: Sequence[Array]  # each broadcasts to `shape` and then its core's
     shared: Sequence[Array]
-    outputs: Sequence[Array]
+    outputs: Sequence[Array]  # the same; but a summed result has just its core's, and is not zeroed
 
 
 class Failed(NamedTuple):

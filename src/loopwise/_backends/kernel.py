@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -17,7 +17,7 @@ from loopwise._backends.reporting import for_element
 from loopwise._errors import traceback_through
 from loopwise._ir.graph import Region, Var
 from loopwise._ir.ops.structured import Failure, Map, failures
-from loopwise._ir.types import INT64, DType, Type
+from loopwise._ir.types import DType, Type
 from loopwise._locks import COMPILING
 from loopwise._options import Options
 from loopwise._transforms import derivatives, optimise
@@ -35,21 +35,20 @@ _EXECUTABLES = {
 }
 
 
+# A core with more entries than this is not worth copying to each element that it broadcasts to.
+_SMALL_CORE = 64
+# Copying this many entries costs about as much as one more call.
+_WORTH_A_CALL = 2**16
+
+
 class Engine(Protocol):
-    """The three things that running a kernel takes, on one library's arrays."""
+    """The two things that running a kernel takes, on one library's arrays."""
 
     def map(self, kernel: "Kernel", arrays: Sequence[Any]) -> Sequence[Any]:
-        """Run `kernel.variant(...)`: one array of the batch's shape for each result of its body."""
+        """Run `kernel.variant(...)`: one array for each result, in its `result_shapes`."""
 
     def sum_to(self, array: Any, shape: Shape) -> Any:
         """Undo broadcasting from `shape`, with the same bits for any number of threads."""
-
-    def gather(self, one_round: Callable[[Any], Sequence[Any]], shape: Shape, dtype: DType) -> Any:
-        """Add terms into an array of zeros, round by round, in a fixed order.
-
-        `one_round(n)`, for an int64 of no dimensions, gives each element's number of rounds, flat
-        position and term. Round 0 always runs, and there are as many as any element needs.
-        """
 
 
 class Label(NamedTuple):
@@ -68,12 +67,26 @@ class Variant:
     program: Region
     order: list[int]  # which of the kernel's inputs each of the map's is: batched ones first
     batched_count: int
+    summed: tuple[int, ...]  # the results that the map adds over its elements
 
     @property
     def node(self) -> Map:
         (node,) = self.program.nodes
         assert isinstance(node, Map)
         return node
+
+    @functools.cached_property
+    def has_cores(self) -> bool:
+        """Whether any batched input, or any result, is more than a scalar."""
+        body = self.node.body
+        return any(each.type.shape for each in (*body.params[: self.batched_count], *body.results))
+
+    def result_shapes(self, batch: Shape) -> list[Shape]:
+        """The batch's and then the core's, or for a result that the map sums just the core's."""
+        return [
+            type.sizes if n in self.summed else (*batch, *type.sizes)
+            for n, type in enumerate(self.kernel.output_types)
+        ]
 
     @functools.cached_property
     def failures(self) -> list[Failure]:
@@ -90,7 +103,7 @@ class Variant:
     def error(
         self, failed: Failed, shape: Shape, read: Callable[[int, Shape], Any]
     ) -> BaseException:
-        """`read(position, index)` gives a kernel input's NumPy scalar at `index`."""
+        """`read(position, index)` gives a kernel input's NumPy scalar or core at `index`."""
         index = tuple(map(int, np.unravel_index(failed.position, shape)))
         numbers = {
             name: value if position is None else read(position, index)
@@ -107,10 +120,10 @@ class Variant:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """An input whose type has a shape is a table. The others take arrays that broadcast together.
+    """The types of the body's parameters and results are *cores*.
 
-    Each output has their common shape, unless it is `summed_to` the shape of an input. A kernel
-    that `gathers` has one output, with the type of that input: its body is a `rounds_program`.
+    An input's shape ends in its core's, and the dimensions before that broadcast to the batch's.
+    An output has the batch's shape and then its core's, unless it is `summed_to` an input's shape.
     """
 
     name: str
@@ -118,9 +131,8 @@ class Kernel:
     options: Options
     target: Target
     labels: tuple[Label, ...]
-    usually_shared: tuple[bool, ...]  # for each parameter: whether to expect no dimensions
+    usually_shared: tuple[bool, ...]  # for each parameter: whether to expect no batch dimensions
     summed_to: tuple[int | None, ...]  # for each result
-    gathers: int | None = None
     _memo: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def __repr__(self) -> str:
@@ -128,28 +140,58 @@ class Kernel:
 
     @functools.cached_property
     def input_types(self) -> list[Type]:
-        types = [param.type for param in self.body.params]
-        return types if self.gathers is None else types[:-1]
+        return [param.type for param in self.body.params]
+
+    @functools.cached_property
+    def output_types(self) -> list[Type]:
+        return [result.type for result in self.body.results]
 
     @functools.cached_property
     def output_dtypes(self) -> list[DType]:
-        if self.gathers is not None:
-            return [self.input_types[self.gathers].dtype]
-        return [result.type.dtype for result in self.body.results]
+        return [type.dtype for type in self.output_types]
+
+    def batch_dimensions(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """What comes before the core, in the shape of each input."""
+        return [
+            tuple(shape[: len(shape) - len(type.shape)])
+            for shape, type in zip(shapes, self.input_types, strict=True)
+        ]
 
     def batch_shape(self, shapes: Sequence[Shape]) -> Shape:
-        scalars = [n for n, type in enumerate(self.input_types) if not type.shape]
-
-        def names() -> list[str]:
+        def names() -> list[str | None]:
             labelled = {label.position: label.name for label in self.labels}
-            return [labelled.get(n, f"input {n}") for n in scalars]
+            return [
+                labelled.get(n, f"input {n}") if own[n] or not type.shape else None
+                for n, type in enumerate(self.input_types)
+            ]
 
-        return batches.broadcast_shape([shapes[n] for n in scalars], names)
+        own = self.batch_dimensions(shapes)
+        return batches.broadcast_shape(own, names, shapes)
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         batch = self.batch_shape(shapes)
-        like = self.summed_to if self.gathers is None else [self.gathers]
-        return [batch if position is None else tuple(shapes[position]) for position in like]
+        return [
+            (*batch, *type.sizes) if like is None else tuple(shapes[like])
+            for type, like in zip(self.output_types, self.summed_to, strict=True)
+        ]
+
+    def can_join_batch(self, shapes: Sequence[Shape], mapped: Collection[int]) -> bool:
+        """Whether a host's `vmap` should add its axis to the batch, or else go slice by slice.
+
+        `shapes` are those of one slice. In a joined batch, each element would have its own copy
+        of a table that its slice shares, and of that table's gradient.
+        """
+        size = math.prod(self.batch_shape(shapes))
+        tables = [
+            (n, math.prod(type.sizes))
+            for n, type in enumerate(self.input_types)
+            if type.shape and len(shapes[n]) == len(type.shape)
+        ]
+        return size <= 1 or not any(
+            n in self.summed_to
+            or (n in mapped and entries > _SMALL_CORE and size * entries > _WORTH_A_CALL)
+            for n, entries in tables
+        )
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._memo:
@@ -162,25 +204,34 @@ class Kernel:
     def variant(self, ranks: Sequence[int]) -> Variant:
         """For arrays with these numbers of dimensions, one for each parameter of the body."""
         is_batched = tuple(
-            not param.type.shape and (rank > 0 or not shared)
-            for param, rank, shared in zip(
-                self.body.params, ranks, self.usually_shared, strict=True
-            )
+            rank >= least for rank, least in zip(ranks, self._batched_from, strict=True)
         )
         return self._once(is_batched, lambda: self._as_map(is_batched))
+
+    @functools.cached_property
+    def _batched_from(self) -> list[int]:
+        """For each input, the least rank at which it is batched."""
+        return [
+            len(type.shape) + (shared or math.prod(type.sizes) > _SMALL_CORE)
+            for type, shared in zip(self.input_types, self.usually_shared, strict=True)
+        ]
 
     def _as_map(self, is_batched: tuple[bool, ...]) -> Variant:
         order = sorted(range(len(is_batched)), key=lambda position: not is_batched[position])
         params = [self.body.params[position] for position in order]
         count = sum(is_batched)
         inputs = [Var(p.type.batched() if n < count else p.type) for n, p in enumerate(params)]
-        node = Map(inputs=inputs, body=dataclasses.replace(self.body, params=params))
-        return Variant(self, optimise(Region(inputs, [node], node.define_outputs())), order, count)
+        summed = tuple(
+            n for n, like in enumerate(self.summed_to) if like is not None and not is_batched[like]
+        )
+        body = dataclasses.replace(self.body, params=params)
+        node = Map(inputs=inputs, body=body)
+        if summed:
+            node.summed = summed
+        program = optimise(Region(inputs, [node], node.define_outputs()))
+        return Variant(self, program, order, count, summed)
 
     def evaluate(self, engine: Engine, arrays: Sequence[Any]) -> list[Any]:
-        if self.gathers is not None:
-            dtype, shape = self.output_dtypes[0], self.input_types[self.gathers].sizes
-            return [engine.gather(lambda number: engine.map(self, [*arrays, number]), shape, dtype)]
         return [
             output if like is None else engine.sum_to(output, tuple(arrays[like].shape))
             for output, like in zip(engine.map(self, arrays), self.summed_to, strict=True)
@@ -190,14 +241,16 @@ class Kernel:
         """Evaluate on NumPy's arrays, with the kernel's backend."""
         return self.evaluate(NumpyEngine(), arrays)
 
-    def _derived(self, name: str, body: Region, shared: Sequence[bool], **changes: Any) -> "Kernel":
+    def _derived(
+        self, name: str, body: Region, shared: Sequence[bool], summed_to: Sequence[int | None]
+    ) -> "Kernel":
         """One whose first inputs are this one's."""
-        size = len(self.input_types)
-        rounds = [True] * (changes.get("gathers", self.gathers) is not None)
-        usually_shared = (*self.usually_shared[:size], *shared, *rounds)
-        name = f"{name}({self.name})"
         return dataclasses.replace(
-            self, name=name, body=body, usually_shared=usually_shared, **changes
+            self,
+            name=f"{name}({self.name})",
+            body=body,
+            usually_shared=(*self.usually_shared, *shared),
+            summed_to=tuple(summed_to),
         )
 
     def jvp(self, inputs: tuple[int, ...]) -> "Kernel":
@@ -205,54 +258,29 @@ class Kernel:
 
         def make() -> Kernel:
             shared = [self.usually_shared[position] for position in inputs]
-            if self.gathers is not None:
-                return self._derived(
-                    "jvp", derivatives.rounds_tangent_program(self.body, inputs), shared
-                )
             floats = [n for n, dtype in enumerate(self.output_dtypes) if dtype.kind == "f"]
             body = derivatives.tangent_program(self.body, inputs, floats)
-            return self._derived(
-                "jvp", body, shared, summed_to=tuple(self.summed_to[n] for n in floats)
-            )
+            return self._derived("jvp", body, shared, [self.summed_to[n] for n in floats])
 
         return self._once(("jvp", inputs), make)
 
-    def vjp(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> list["Pullback"]:
-        """Kernels from (inputs, the cotangents of `outputs`) to the gradients of `inputs`.
+    def vjp(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Kernel":
+        """(inputs, the cotangents of `outputs`) -> the gradients of `inputs`, in their shapes."""
 
-        Each gives those of some of the inputs, summed to their shapes.
-        """
-
-        def make() -> list[Pullback]:
-            if self.gathers is None:
-                objective = derivatives.weighted_sum(self.body, outputs)
-            else:
-                objective = derivatives.rounds_weighted_sum(
-                    self.body, self.input_types[self.gathers]
-                )
-            derived = functools.partial(self._derived, "vjp", shared=[False] * len(outputs))
-            scalars = tuple(n for n in inputs if not self.input_types[n].shape)
-            parts = [
-                Pullback(
-                    derived(derivatives.rounds_program(objective, n), summed_to=(), gathers=n), (n,)
-                )
-                for n in inputs
-                if n not in scalars
+        def make() -> Kernel:
+            likes = [self.summed_to[position] for position in outputs]
+            shared = [
+                all(self.usually_shared) if n is None else self.usually_shared[n] for n in likes
             ]
-            if scalars:
-                body = derivatives.gradient_program(objective, scalars)
-                parts.append(Pullback(derived(body, summed_to=scalars, gathers=None), scalars))
-            return parts
+            body = derivatives.pullback_program(self.body, inputs, outputs)
+            return self._derived("vjp", body, shared, inputs)
 
         return self._once(("vjp", inputs, outputs), make)
 
     def with_dtypes(
         self, inputs: Sequence[DType], outputs: Sequence[DType] | None = None
     ) -> "Kernel":
-        """The same, for arrays of other dtypes. It casts each element as it is read or written.
-
-        Tables must keep theirs, and so must a gathered output.
-        """
+        """The same, for arrays of other dtypes. It casts each element as it is read or written."""
         wanted = tuple(map(str, inputs)), tuple(map(str, outputs or self.output_dtypes))
         own = (
             tuple(str(type.dtype) for type in self.input_types),
@@ -260,15 +288,8 @@ class Kernel:
         )
         if wanted == own:
             return self
-        if self.gathers is not None:
-            inputs, outputs = [*inputs, INT64], [each.type.dtype for each in self.body.results]
         body = functools.partial(retyped, self.body, inputs, outputs or self.output_dtypes)
         return self._once(wanted, lambda: dataclasses.replace(self, body=body()))
-
-
-class Pullback(NamedTuple):
-    kernel: Kernel
-    inputs: tuple[int, ...]  # whose gradients its outputs are
 
 
 class NumpyEngine:
@@ -277,19 +298,26 @@ class NumpyEngine:
 
     def map(self, kernel: Kernel, arrays: Sequence[Array]) -> Sequence[Array]:
         variant = kernel.variant([array.ndim for array in arrays])
-        given = [array for array in self._out if array is not None]
         shape = kernel.batch_shape([array.shape for array in arrays])
-        if given:
-            shapes = [shape, *(array.shape for array in given)]
-            shape = batches.broadcast_shape(shapes, lambda: ["the result", *["out"] * len(given)])
+        out = [*self._out, *[None] * (len(kernel.output_types) - len(self._out))]
+        if self._out:
+            shape = _widened(shape, kernel.output_types, out)
         ordered, count = [arrays[n] for n in variant.order], variant.batched_count
-        dtypes = [result.type.dtype for result in kernel.body.results]
-        out = [*self._out, *[None] * (len(dtypes) - len(self._out))]
-        batch = batches.prepare(shape, ordered[:count], ordered[count:], dtypes, out)
-        if math.prod(shape) and (failed := variant.executable.run(batch, kernel.options.threads)):
+        dtypes, shapes = kernel.output_dtypes, variant.result_shapes(shape)
+        batch = batches.prepare(
+            shape, ordered[:count], ordered[count:], dtypes, out, shapes, variant.has_cores
+        )
+        if not math.prod(shape):
+            for output in batch.outputs:
+                output[...] = 0  # a sum of no terms
+        elif failed := variant.executable.run(batch, kernel.options.threads):
             # `out` may have replaced the originals, but not these.
             inputs = dict(zip(variant.order, [*batch.inputs, *batch.shared], strict=True))
-            raise variant.error(failed, shape, lambda n, at: np.broadcast_to(inputs[n], shape)[at])
+
+            def read(n: int, index: Shape) -> Any:
+                return np.broadcast_to(inputs[n], shape + kernel.input_types[n].sizes)[index]
+
+            raise variant.error(failed, shape, read)
         return batch.outputs
 
     def sum_to(self, array: Array, shape: Shape) -> Array:
@@ -301,13 +329,12 @@ class NumpyEngine:
             total = np.sum(array, axes, np.float64, keepdims=True)
             return np.asarray(total).astype(array.dtype).reshape(shape)
 
-    def gather(
-        self, one_round: Callable[[Any], Sequence[Any]], shape: Shape, dtype: DType
-    ) -> Array:
-        total, number, rounds = np.zeros(math.prod(shape)), 0, 1
-        with np.errstate(all="ignore"):
-            while number < rounds and total.size:
-                needed, positions, terms = one_round(np.array(number, INT64))
-                total += np.bincount(positions.ravel(), terms.ravel(), total.size)
-                number, rounds = number + 1, needed.max(initial=0)
-            return total.astype(dtype).reshape(shape)
+
+def _widened(shape: Shape, types: Sequence[Type], out: Sequence[Array | None]) -> Shape:
+    """As for a ufunc, the arrays of `out` take part in broadcasting."""
+    given = [(o.shape, type) for o, type in zip(out, types, strict=True) if o is not None]
+    own = [whole[: max(len(whole) - len(type.shape), 0)] for whole, type in given]
+    shown = [shape, *(whole for whole, _ in given)]
+    return batches.broadcast_shape(
+        [shape, *own], lambda: ["the result", *["out"] * len(own)], shown
+    )

@@ -19,7 +19,9 @@ def for_element(
     """Give an exception its `index`, and add the line and the arguments to its message."""
     element = f"for element {index}"
     if numbers:
-        element += f", where {', '.join(f'{name}={value!s}' for name, value in numbers.items())}"
+        element += (
+            f", where {', '.join(f'{name}={_shown(value)}' for name, value in numbers.items())}"
+        )
     if isinstance(error, StepLimitError) and location:
         details = f"{location.quotation}\n{element}.\n{_advice(numbers, options)}"
     else:
@@ -37,9 +39,17 @@ def for_element(
     return error
 
 
+def _shown(value: Any) -> str:
+    if not isinstance(value, np.ndarray) or not value.ndim:
+        return str(value)
+    return " ".join(np.array2string(value, separator=", ", threshold=16, edgeitems=2).split())
+
+
 def _advice(numbers: Mapping[str, Any], options: Options) -> str:
     advice = 'Test for NaN before the loop, raise max_steps, or pass on_error="nan".'
-    is_single = any(isinstance(value, np.float32 | np.float16) for value in numbers.values())
+    is_single = any(
+        getattr(value, "dtype", None) in (np.float32, np.float16) for value in numbers.values()
+    )
     if is_single if options.compute_dtype is None else options.compute_dtype == np.float32:
         advice += '\nIf the tolerance is too tight for float32, pass compute_dtype="float64".'
     return advice

@@ -37,6 +37,9 @@ class Host(Protocol):
     def stack(self, arrays: Sequence[Any]) -> Any:
         """Along a new last axis."""
 
+    def move_axis(self, array: Any, source: int, destination: int) -> Any:
+        """As one of the library's own operations, with its derivatives."""
+
     def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
         """How `call` would run, unless that is with the kernel's own executable."""
 

@@ -67,6 +67,9 @@ class ArrayApiHost:
         converted = [library.from_numpy(array) if _is_numpy(array) else array for array in arrays]
         return library.xp.stack(converted, axis=-1)
 
+    def move_axis(self, array: Any, source: int, destination: int) -> Any:
+        return array.__array_namespace__().moveaxis(array, source, destination)
+
     def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
         library = _library_of(arrays)
         if kernel.options.backend is not None:

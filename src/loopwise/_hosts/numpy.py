@@ -92,6 +92,9 @@ class NumpyHost:
     def stack(self, arrays: Sequence[Array]) -> Array:
         return np.stack(arrays, axis=-1)
 
+    def move_axis(self, array: Array, source: int, destination: int) -> Array:
+        return np.moveaxis(array, source, destination)
+
     def explain(self, kernel: Kernel, arrays: Sequence[Array]) -> None:
         return None
 

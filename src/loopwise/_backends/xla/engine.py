@@ -1,7 +1,7 @@
 """Evaluates a kernel on JAX's arrays or tracers, where nothing can be raised."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,10 +11,7 @@ from jax import lax
 from loopwise._backends.kernel import Kernel, Shape
 from loopwise._backends.xla.staging import stage
 from loopwise._backends.xla.status import RUNNING, Quiet
-from loopwise._ir.types import BOOL, FLOAT64, INT64, DType
-
-# Stands for a failed element's number of rounds. It could have read any entry of the table.
-_UNKNOWN_ROUNDS = -1
+from loopwise._ir.types import BOOL, FLOAT64
 
 
 class LaxEngine:
@@ -30,8 +27,6 @@ class LaxEngine:
             everyone = jnp.ones(shape, BOOL)
             results, status = stage(body, inputs[:count], inputs[count:], everyone, Quiet())
             fills = [math.nan if result.type.dtype.kind == "f" else 0 for result in body.results]
-            if kernel.gathers is not None:
-                fills[0] = _UNKNOWN_ROUNDS
             return [
                 jnp.where(status.codes == RUNNING, result, result.dtype.type(fill))
                 for result, fill in zip(results, fills, strict=True)
@@ -44,18 +39,3 @@ class LaxEngine:
         axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
         with jax.enable_x64(True):
             return jnp.sum(array.astype(FLOAT64), axes).astype(array.dtype).reshape(shape)
-
-    def gather(self, one_round: Callable[[Any], Sequence[Any]], shape: Shape, dtype: DType) -> Any:
-        def add_round(state: Any) -> Any:
-            number, _, total = state
-            needed, positions, terms = one_round(number)
-            total = total.at[positions.ravel()].add(terms.ravel().astype(FLOAT64))
-            total = jnp.where(jnp.any(needed == _UNKNOWN_ROUNDS), math.nan, total)
-            return number + 1, jnp.max(needed, initial=0), total
-
-        with jax.enable_x64(True):
-            if not math.prod(shape):
-                return jnp.zeros(shape, dtype)
-            start = jnp.zeros((), INT64), jnp.ones((), INT64), jnp.zeros(math.prod(shape), FLOAT64)
-            *_, total = lax.while_loop(lambda state: state[0] < state[1], add_round, start)
-            return total.astype(dtype).reshape(shape)

@@ -51,11 +51,10 @@ def transpose(
     if weighted:
         inputs = [ad.zeros_like_aval(x.aval) if n in linear else x for n, x in enumerate(operands)]
         inputs += [cotangents[n] for n in weighted]
-        for part in kernel.vjp(linear, weighted):
-            own = [operands[n].aval.dtype for n in part.inputs]
-            pulled = bind(part.kernel, inputs, own, primal_count)
-            for position, gradient in zip(part.inputs, pulled, strict=True):
-                gradients[position] = gradient
+        own = [operands[n].aval.dtype for n in linear]
+        pulled = bind(kernel.vjp(linear, weighted), inputs, own, primal_count)
+        for position, gradient in zip(linear, pulled, strict=True):
+            gradients[position] = gradient
     return gradients
 
 

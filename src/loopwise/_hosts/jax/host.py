@@ -42,6 +42,9 @@ class JaxHost:
     def stack(self, arrays: Sequence[Any]) -> Any:
         return jnp.stack(arrays, axis=-1)
 
+    def move_axis(self, array: Any, source: int, destination: int) -> Any:
+        return jnp.moveaxis(array, source, destination)
+
     def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
         platforms = {_platform(array) for array in arrays if isinstance(array, jax.Array)} - {"cpu"}
         if not platforms or kernel.options.backend in ("numpy", "torch"):

@@ -20,26 +20,26 @@ def vmap(
     dtypes: Sequence[DType],
     primal_count: int,
 ) -> tuple[list[Any], list[int]]:
-    """The mapped axis joins the batch, unless each of its slices has a table to itself."""
+    """The mapped axis joins the batch, unless that would copy a table to each element."""
     mapped = {n: jnp.moveaxis(operands[n], a, 0) for n, a in enumerate(axes) if a is not None}
 
     def call(replaced: dict[int, Any]) -> list[Any]:
         merged = [replaced.get(n, operand) for n, operand in enumerate(operands)]
         return bind(kernel, merged, dtypes, primal_count)
 
-    if kernel.gathers is not None or any(kernel.input_types[n].shape for n in mapped):
-        return jax.lax.map(call, mapped), [0] * len(dtypes)
-
     size = next(iter(mapped.values())).shape[0]
-    for position in set(kernel.summed_to) - set(mapped):
-        if position is not None:  # or else the sum would run over the mapped axis too
-            mapped[position] = jax.lax.broadcast(operands[position], (size,))
     avals = [jax.typeof(mapped.get(n, operand)) for n, operand in enumerate(operands)]
     shapes = widths.input_shapes(kernel, avals)
     shapes = [shape[1:] if n in mapped else shape for n, shape in enumerate(shapes)]
-    rank = len(kernel.batch_shape(shapes))
+    if not kernel.can_join_batch(shapes, mapped):
+        return jax.lax.map(call, mapped), [0] * len(dtypes)
+
+    for position in set(kernel.summed_to) - set(mapped):
+        if position is not None:  # or else the sum would run over the mapped axis too
+            mapped[position] = jax.lax.broadcast(operands[position], (size,))
+    ranks = [len(own) for own in kernel.batch_dimensions(shapes)]
     outputs = call(
-        {n: jnp.expand_dims(x, range(1, 1 + rank - len(shapes[n]))) for n, x in mapped.items()}
+        {n: jnp.expand_dims(x, range(1, 1 + max(ranks) - ranks[n])) for n, x in mapped.items()}
     )
     pairs = zip(outputs, kernel.output_shapes(shapes), strict=True)
     return [output.reshape(size, *shape) for output, shape in pairs], [0] * len(dtypes)

@@ -69,9 +69,9 @@ def input_shapes(kernel: Kernel, avals: Sequence[Any]) -> list[Shape]:
 def narrowed(kernel: Kernel, dtypes: Sequence[DType]) -> Kernel:
     """With results of these dtypes. An element fails if one of its integers does not fit.
 
-    A gathered gradient is a float, and is left to be cast as a whole.
+    Sums are floats, and are left to be cast once they are complete.
     """
-    if kernel.gathers is not None or list(dtypes) == kernel.output_dtypes:
+    if any(like is not None for like in kernel.summed_to) or list(dtypes) == kernel.output_dtypes:
         return kernel
     if kernel not in _NARROWED:
         with COMPILING, np.errstate(all="ignore"):

@@ -64,8 +64,8 @@ class LoopwiseKernel(torch.autograd.Function):  # type: ignore[misc]
         gradients: dict[int, Tensor] = {}
         if given := _given(cotangents):
             tensors = [*ctx.saved_tensors, *given.values()]
-            for part in ctx.kernel.vjp(wanted, tuple(given)):
-                gradients.update(zip(part.inputs, apply(part.kernel, tensors), strict=True))
+            pulled = apply(ctx.kernel.vjp(wanted, tuple(given)), tensors)
+            gradients.update(zip(wanted, pulled, strict=True))
         return None, *map(gradients.get, range(len(needed)))
 
     @staticmethod
@@ -78,7 +78,7 @@ class LoopwiseKernel(torch.autograd.Function):  # type: ignore[misc]
         kernel, tensors = ctx.kernel.jvp(tuple(given)), [*ctx.saved_tensors, *given.values()]
         kernel = kernel.with_dtypes(
             [
-                type.dtype if type.shape else NUMPY_DTYPES.get(tensor.dtype, type.dtype)
+                NUMPY_DTYPES.get(tensor.dtype, type.dtype)
                 for tensor, type in zip(tensors, kernel.input_types, strict=True)
             ]
         )

@@ -36,6 +36,9 @@ class TorchHost:
     def stack(self, arrays: Sequence[Tensor]) -> Tensor:
         return torch.stack(list(arrays), dim=-1)
 
+    def move_axis(self, array: Tensor, source: int, destination: int) -> Tensor:
+        return array.movedim(source, destination)
+
     def explain(self, kernel: Kernel, arrays: Sequence[Any]) -> dict[str, str] | None:
         device = common_device(arrays)
         if running.runs_in_memory(kernel, device):

@@ -42,9 +42,9 @@ def empty_results(kernel: Kernel, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def check_inputs(kernel: Kernel, tensors: Sequence[Tensor]) -> None:
-    """A graph can be run on any tensors. While tracing, this also fixes the sizes of tables."""
+    """A graph can be run on any tensors. While tracing, this also fixes the sizes of cores."""
     for tensor, type in zip(tensors, kernel.input_types, strict=True):
-        has_shape = not type.shape or tuple(tensor.shape) == type.sizes
+        has_shape = not type.shape or tuple(tensor.shape)[-len(type.shape) :] == type.sizes
         if tensor.dtype is not TORCH_DTYPES[type.dtype] or not has_shape:
             raise TypeError(
                 f"{kernel.name} was traced for {type}, and is given a {tensor.dtype} tensor of "
