@@ -10,6 +10,10 @@ import numpy as np
 BACKENDS = ("native", "numpy", "torch", "jax", "python")
 
 
+class _DefaultLimit(int):
+    """The step limit when nobody has given one, which says nothing of how long loops are."""
+
+
 class Options(NamedTuple):
     """Every option, resolved for one call. `None` leaves the choice to the arguments."""
 
@@ -17,15 +21,19 @@ class Options(NamedTuple):
     threads: int | None = None
     compute_dtype: np.dtype[Any] | None = None
     fast_math: bool = False
-    max_steps: int | None = 1_000_000
+    max_steps: int | None = _DefaultLimit(1_000_000)
     on_error: str = "raise"
     gradient: str = "auto"
     checkpoints: int | str = "auto"
 
+    @property
+    def given_max_steps(self) -> int | None:
+        return None if isinstance(self.max_steps, _DefaultLimit) else self.max_steps
+
     def key(self) -> tuple[object, ...]:
         """Equal for options that compile alike. The float64 dtype would equal `None`."""
         dtype = None if self.compute_dtype is None else self.compute_dtype.char
-        return self.backend, self.threads, dtype, self.fast_math, self.max_steps, self.on_error
+        return self.backend, self.threads, dtype, *self[3:], self.given_max_steps
 
 
 def validated(settings: Mapping[str, Any]) -> dict[str, Any]:

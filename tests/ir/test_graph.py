@@ -3,6 +3,7 @@ import pytest
 
 from loopwise._errors import Location
 from loopwise._ir.graph import TRUE, Constant, Region, Var
+from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Failure, Loop, Map
@@ -22,7 +23,7 @@ def defined(node):
 def sum_of_table():
     """`map(lambda x: x + sum(table))`, with a checked condition."""
     x, table, step, total = Var(REAL), Var(Type(FLOAT64, (4,))), Var(Type(INT64)), Var(REAL)
-    entry = defined(Apply(primitive=op.index, inputs=[table, step]))
+    entry = defined(Apply(primitive=arrays.index, inputs=[table, step], params={"key": (None,)}))
     added = defined(Apply(primitive=op.add, inputs=[total, *entry.outputs]))
     body = Region([step, total], [entry, added], [TRUE, *added.outputs])
     loop = defined(Loop(inputs=[Constant(4, INT64), TRUE, x], body=body))
@@ -40,7 +41,7 @@ def test_prints_readably():
         "    body(%3: f64, %4: f64[4]):",
         "      %5: bool, %6: f64 = loop(4:i64, True:bool, %3)",
         "        body(%7: i64, %8: f64):",
-        "          %9: f64 = index(%4, %7)",
+        "          %9: f64 = index[_](%4, %7)",
         "          %10: f64 = add(%8, %9)",
         "          yield True:bool, %10",
         "      check#0(%5, %3)",
@@ -59,8 +60,9 @@ def test_constants_that_differ_print_differently():
 def test_primitives_have_shapes():
     vector = Type(FLOAT32, (3,))
     assert op.less.infer(vector, vector) == Type(BOOL, (3,))
-    with pytest.raises(GraphError, match=r"add does not accept \(f32\[3\], f32\)"):
-        op.add.infer(vector, Type(FLOAT32))
+    with pytest.raises(GraphError, match=r"add does not accept \(f32\[3\], f64\)"):
+        op.add.infer(vector, Type(FLOAT64))
+    assert op.add.infer(vector, Type(FLOAT32, (2, 1))) == Type(FLOAT32, (2, 3))
 
 
 def reorder(program, loop, check):

@@ -14,7 +14,7 @@ from loopwise._codegen.llvm_text import FunctionText, Register, Slot, i64, splat
 from loopwise._codegen.uniformity import varying_values
 from loopwise._ir.flow import cost
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
-from loopwise._ir.ops import primitives as op
+from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Loop, can_fail
 from loopwise._transforms.simplify import is_cheap
@@ -126,7 +126,7 @@ class Lanes:
         return self.narrowed(mask, self.f.invert(self.f.get(self.failed)))
 
     def apply(self, node: Apply) -> Register:
-        if node.primitive is op.index:
+        if node.primitive is arrays.index:
             array, *indices = node.inputs
             if isinstance(array, Constant):
                 self.arrays[array] = self.module.constant_array(array)

@@ -1,12 +1,14 @@
 """How data flows through a graph's regions, for the analyses that follow it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
 
-from loopwise._ir.graph import Node, Value, Var
+from loopwise._ir.graph import Node, Value, Var, types_of
+from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Loop
+from loopwise._ir.ops.structured import Loop, Map
 
 T = TypeVar("T", bound=Hashable)
 
@@ -39,9 +41,23 @@ def closure(start: Iterable[T], edges: Iterable[tuple[T, T]]) -> set[T]:
 
 def cost(nodes: Iterable[Node]) -> int:
     """A rough price for some nodes, with one trip of each loop and both arms of each branch."""
-    return sum(
-        node.primitive.cost
-        if isinstance(node, Apply)
-        else 2 + sum(cost(region.nodes) for region in node.regions)
-        for node in nodes
-    )
+    return sum(map(_cost, nodes))
+
+
+def _cost(node: Node) -> int:
+    if isinstance(node, Apply):
+        return node.primitive.cost * volume(node)
+    repeats = node.size if isinstance(node, Map) and isinstance(node.size, int) else 1
+    return 2 + repeats * sum(cost(region.nodes) for region in node.regions)
+
+
+def volume(node: Apply) -> int:
+    """How many entries, or products, a primitive works on. A write is taken to be in place."""
+    output = node.outputs[0].type
+    if node.primitive in (arrays.update, arrays.accumulate):
+        return math.prod(arrays.window_shape(output, types_of(node.inputs[2:]), node.params["key"]))
+    if node.primitive in (arrays.matmul, arrays.weighed_matmul):
+        return output.size * node.inputs[0].type.sizes[-1]
+    if node.primitive in arrays.REDUCTIONS:
+        return node.inputs[0].type.size
+    return output.size if output.shape else 1

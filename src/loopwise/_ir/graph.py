@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from loopwise._ir.types import DType, Type
+from loopwise._ir.types import DType, Shape, Type
 
 
 class Var:
@@ -47,8 +47,16 @@ class Undefined(Constant):
 
     __slots__ = ()
 
-    def __init__(self, dtype: DType) -> None:
+    def __init__(self, dtype: DType, shape: Shape = ()) -> None:
         super().__init__(0, dtype)
+        if shape:  # it may be a tape, which must take no memory yet
+            self.type = Type(dtype, shape)
+            self.value = np.broadcast_to(self.value, shape)
+            self._key = (Undefined, self.type, b"")
+
+    @classmethod
+    def of(cls, type: Type) -> "Undefined":
+        return cls(type.dtype, type.sizes)
 
 
 Value: TypeAlias = Var | Constant

@@ -7,7 +7,7 @@ import numpy as np
 
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Check, Loop, Map, failures
+from loopwise._ir.ops.structured import Branch, Call, Check, Effect, Loop, Map, failures, format_key
 
 
 def format_program(program: Region) -> str:
@@ -41,8 +41,12 @@ class _Printer:
     def operation(self, node: Node) -> str:
         match node:
             case Apply():
-                # The parameters are dtypes, which the output's type shows.
-                return _tagged(node.primitive.name, fast_math=node.fast_math)
+                name = node.primitive.name + _parameters(node)
+                return _tagged(name, fast_math=node.fast_math)
+            case Effect():
+                return node.describe()
+            case Map() if node.summed:
+                return f"map[summed={','.join(map(str, node.summed))}]"
             case Check():
                 name = f"check#{self.failures[node.failure]}"
                 return _tagged(name, recoverable=node.recoverable)
@@ -60,6 +64,13 @@ class _Printer:
 
     def use(self, values: Sequence[Value]) -> str:
         return ", ".join(self.names[v] if isinstance(v, Var) else _constant(v) for v in values)
+
+
+def _parameters(node: Apply) -> str:
+    """Those that the output's type does not show."""
+    if "key" in node.params:
+        return f"[{format_key(node.params['key'])}]"
+    return "".join(f"[{n}={value}]" for n, value in node.params.items() if n in ("axis", "axes"))
 
 
 def _tagged(name: str, **flags: bool) -> str:

@@ -1,11 +1,13 @@
 """A value's type is a dtype and a static shape."""
 
+import math
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
 
 BOOL: DType = np.dtype(np.bool)
 INT32: DType = np.dtype(np.int32)
@@ -40,8 +42,16 @@ class Type(NamedTuple):
         """The static dimensions."""
         return tuple(size for size in self.shape if isinstance(size, int))
 
-    def batched(self) -> "Type":
-        return Type(self.dtype, (BATCH, *self.shape))
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def batched(self, size: int | EllipsisType = BATCH) -> "Type":
+        return Type(self.dtype, (size, *self.shape))
 
 
 class GraphError(Exception):
@@ -51,3 +61,14 @@ class GraphError(Exception):
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise GraphError(problem)
+
+
+def common_shape(*types: Type) -> Shape:
+    """The shape that these broadcast to. Unlike NumPy's, it may be too large to allocate."""
+    shape: Shape = ()
+    for own in (type.sizes for type in types if type.shape):
+        rank = max(len(shape), len(own))
+        pairs = list(zip(*((1,) * (rank - len(each)) + each for each in (shape, own)), strict=True))
+        require(all(m == n or 1 in (m, n) for m, n in pairs), "shapes do not broadcast")
+        shape = tuple(n if m == 1 else m for m, n in pairs)
+    return shape

@@ -19,7 +19,7 @@ def verified(program: Region) -> Region:
 def verify(program: Region) -> None:
     """Raise `GraphError` unless every value is defined once, before use, with the right type."""
     # A part of a program may be inside a call that catches; a whole one is a map.
-    is_whole = any(isinstance(node, Map) for node in program.nodes)
+    is_whole = any(isinstance(node, Map) and node.size is BATCH for node in program.nodes)
     _verify_region(program, set(), caught=not is_whole)
 
 

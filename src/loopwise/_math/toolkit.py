@@ -12,7 +12,7 @@ from loopwise._ir.ops.primitive import Primitive
 from loopwise._ir.ops.structured import Call
 from loopwise._ir.types import DType, Type
 from loopwise._syntax.subgraph import trace_subgraph
-from loopwise._trace import scalars
+from loopwise._trace import scalars, shaping
 from loopwise._trace.builder import active, emit
 from loopwise._trace.comparisons import where as where
 from loopwise._trace.functions import fma as fma
@@ -53,7 +53,7 @@ def bitcast(x: Scalar, dtype: DType) -> Scalar:
 def lookup(table: Any, index: Scalar) -> Scalar:
     """An entry of a constant array. The index is clamped into range."""
     position = scalars.cast(value_of(index), int64)
-    return wrap(emit(op.index, Constant(table, table.dtype), position))
+    return wrap(shaping.index(Constant(table, table.dtype), position))
 
 
 @functools.cache

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopwise._errors import TraceError
-from loopwise._ir.graph import FALSE, Region, Value, Var
-from loopwise._ir.ops.structured import Branch, Call, Loop
+from loopwise._ir.graph import FALSE, Constant, Region, Value, Var
+from loopwise._ir.ops.structured import Branch, Call, Loop, Reversal
 from loopwise._ir.types import INT64, Type
 from loopwise._syntax.frame import FLAGS, RESULT, RETURNED, Variables
 from loopwise._syntax.heap import Changes
@@ -165,16 +165,22 @@ class _Carried:
 
 
 def loop(
-    bound: Value, enter: Scalar, trip: Callable[[Scalar], Scalar], choice: Hashable | None
+    bound: Value,
+    enter: Scalar,
+    trip: Callable[[Scalar], Scalar],
+    choice: Hashable | None,
+    *,
+    is_open: bool = False,
 ) -> Scalar:
     """Run `trip(step)` while it returns true, and tell whether `bound` cut that short.
 
     The body is traced again until the types of the variables that it changes have settled.
-    `choice` names the loop, if it could be unrolled instead.
+    `choice` names the loop, if it could be unrolled instead. The bound of one that `is_open` is
+    only a step limit.
     """
     session = current()
     step = Var(Type(INT64))
-    inputs = [bound, value_of(enter)]
+    inputs, reversal = [bound, value_of(enter)], reversal_of(bound, is_open=is_open)
     if choice is not None:
         session.choices[step] = choice
     elif isinstance(bound, Var):  # it may be a constant range once a number from outside is pinned
@@ -196,10 +202,18 @@ def loop(
     for slot in carried.values():
         inputs += merger.extract(slot.template, slot.initial, {})
     body = path.block.region([step, *params], results)
-    cut_short, *outputs = session.append(Loop(inputs=inputs, body=body))
+    cut_short, *outputs = session.append(Loop(inputs=inputs, body=body, reversal=reversal))
     remaining = iter(outputs)
     _install(session, [(slot, merger.build(slot.template, remaining)) for slot in carried.values()])
     return wrap(cut_short, weak=True)
+
+
+def reversal_of(bound: Value, *, is_open: bool) -> Reversal:
+    """For a loop that starts here, under the current options."""
+    session = current()
+    options, is_counted = session.options, isinstance(bound, Constant) and not is_open
+    most_steps = int(bound.value) if is_counted else options.given_max_steps  # type: ignore[union-attr]
+    return Reversal(options.gradient, options.checkpoints, most_steps, session.locate())
 
 
 def _trace_trip(

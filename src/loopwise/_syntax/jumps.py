@@ -134,10 +134,10 @@ def _limited_loop(
 ) -> None:
     """Run a loop that has already `taken` some trips, and fail it if it passes the step limit."""
     if limit is None:
-        control.loop(UNBOUNDED, enter, trip, site)
+        control.loop(UNBOUNDED, enter, trip, site, is_open=True)
         return
     left = Constant(limit - taken, INT64)
-    cut_short = control.loop(left, enter, trip, site) if taken < limit else enter
+    cut_short = control.loop(left, enter, trip, site, is_open=True) if taken < limit else enter
     problem = f"the loop at {current().locate()} had not ended after {limit:,} steps"
     check(value_of(logical_not(cut_short)), lambda: StepLimitError(problem))
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Self
+from typing import Any, Self
 
 from loopwise._errors import Location, TraceError
 from loopwise._ir.graph import FALSE, TRUE, Constant, Node, Region, Value, Var
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.ops.structured import Check, Failure
-from loopwise._ir.types import DType
 from loopwise._options import Options
 
 
@@ -92,7 +91,7 @@ def escape_error() -> TraceError:
     )
 
 
-def emit(primitive: Primitive, *inputs: Value, **params: DType) -> Value:
+def emit(primitive: Primitive, *inputs: Value, **params: Any) -> Value:
     """Apply a primitive. Constants give a constant, so this also works outside a trace."""
     if folded := primitive.fold(inputs, params):
         return folded

@@ -10,6 +10,7 @@ from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant, Value
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import INT64, UINT64
+from loopwise._trace import shaping
 from loopwise._trace.builder import check, emit
 from loopwise._trace.scalars import (
     Kind,
@@ -113,7 +114,7 @@ class Table:
             return Table(self.var, self.kind, axes)
         if not math.prod(self.var.type.sizes):  # a check above has failed every element
             return wrap(Constant(0, self.kind.dtype), self.kind.weak)
-        entry = emit(op.index, self.var, *map(value_of, axes))
+        entry = shaping.index(self.var, *map(value_of, axes))
         return wrap(cast(entry, self.kind.dtype), self.kind.weak)
 
     def _select(self, axis: range, key: Any) -> Any:

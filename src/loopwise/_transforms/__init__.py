@@ -1,9 +1,11 @@
 """Functions from graph to graph."""
 
 from loopwise._ir.graph import Region
+from loopwise._ir.ops.structured import Map
 from loopwise._transforms.counters import impossible_overflows
 from loopwise._transforms.prune import prune
 from loopwise._transforms.simplify import simplify
+from loopwise._transforms.totals import with_totals
 
 
 def tidy(region: Region) -> Region:
@@ -16,4 +18,6 @@ def optimise(program: Region) -> Region:
     program = simplify(program)
     if known := impossible_overflows(program):
         program = simplify(program, known=known)
-    return prune(program)
+    program = prune(program)
+    has_sums = any(isinstance(node, Map) and node.summed for node in program.walk())
+    return prune(with_totals(program)) if has_sums else program

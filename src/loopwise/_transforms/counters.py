@@ -8,6 +8,7 @@ from loopwise._ir.flow import closure, copies
 from loopwise._ir.graph import FALSE, Constant, Region, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
+from loopwise._ir.ops.structured import Effect
 from loopwise._ir.types import BOOL
 
 
@@ -18,7 +19,7 @@ def impossible_overflows(program: Region) -> dict[Var, Value]:
 
     def is_step(value: Value) -> bool:
         if isinstance(value, Constant):
-            return bool(abs(int(value.value)) <= 8)
+            return not value.type.shape and bool(abs(int(value.value)) <= 8)
         return value in casts and casts[value] == BOOL
 
     def counted(node: Apply) -> Value | None:
@@ -34,8 +35,11 @@ def impossible_overflows(program: Region) -> dict[Var, Value]:
             edges.append((operand, output))
         elif node.primitive is op.select:
             edges += [(choice, output) for choice in node.inputs[1:]]
-        elif not (output in casts and casts[output].kind != "f" and casts[output].itemsize <= 4):
+        elif output.type.shape or not (
+            output in casts and casts[output].kind != "f" and casts[output].itemsize <= 4
+        ):
             unbounded.append(output)
+    unbounded += [x for node in program.walk() if isinstance(node, Effect) for x in node.outputs]
     used = [source for source, _ in edges] + [value for node in applies for value in node.inputs]
     unbounded += [value for value in used if _is_large_constant(value)]
     others = closure(unbounded, edges)
@@ -43,6 +47,7 @@ def impossible_overflows(program: Region) -> dict[Var, Value]:
         node.outputs[0]: FALSE
         for node in applies
         if node.primitive is op.add_overflows
+        and not node.outputs[0].type.shape
         and (operand := counted(node))
         and operand not in others
     }

@@ -16,6 +16,7 @@ from loopwise._ir.ops.structured import Branch, Call, Loop
 from loopwise._ir.types import FLOAT32, FLOAT64, INT64, DType, Type
 from loopwise._ir.verifier import verified
 from loopwise._options import Options
+from loopwise._trace import shaping
 from loopwise._trace.builder import Block, Builder, active, emit
 from loopwise._trace.scalars import cast
 from loopwise._transforms import tidy
@@ -84,6 +85,11 @@ def gradient_program(objective: Region, inputs: Sequence[int]) -> Region:
         return [cast(or_zero(pushed[0], dtype), dtype) for pushed, dtype in pairs]
 
     return build(types_of(objective.params), gradient)
+
+
+def pullback_program(body: Region, inputs: Sequence[int], results: Sequence[int]) -> Region:
+    """(parameters, cotangents of those at `results`) -> the gradients of those at `inputs`."""
+    return gradient_program(weighted_sum(body, results), inputs)
 
 
 def rounds_program(objective: Region, table: int) -> Region:
@@ -198,7 +204,7 @@ def rounds_weighted_sum(rounds: Region, table: Type) -> Region:
             for size in reversed([Constant(size, INT64) for size in table.sizes]):
                 indices.insert(0, emit(op.fmod, position, size))
                 position = emit(op.truncate_divide, position, size)
-            weight = cast(emit(op.index, weights, *indices), dtype)
+            weight = cast(shaping.index(weights, *indices), dtype)
             following = emit(op.add, so_far, scaled(weight, cast(term, dtype)))
         count = inline(rounds, [*inputs, _ZERO])[0]
         body = block.region([step, so_far], [TRUE, following])

@@ -5,14 +5,17 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from loopwise._ir.flow import cost
 from loopwise._ir.graph import FALSE, TRUE, Constant, Node, Region, Undefined, Value, Var
+from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
-from loopwise._ir.ops.structured import Branch, Call, Check, Loop, Map, can_fail
+from loopwise._ir.ops.structured import Branch, Call, Check, Effect, Loop, Map, can_fail
 from loopwise._ir.types import BOOL
 from loopwise._ir.verifier import verified
+from loopwise._transforms.products import guarded_product
 
 # Up to this cost, running an arm regardless is cheaper than testing whether any element needs it.
 CHEAP_ARM = 16
@@ -48,7 +51,8 @@ class _Simplifier:
         self.rare_bodies: dict[Region, Region] = {}
 
     def closed(self, region: Region) -> Region:
-        return _Simplifier(self.known, self.expand, self.differentiable).nested(region, {})
+        known = {var: value for var, value in self.known.items() if isinstance(value, Constant)}
+        return _Simplifier(known, self.expand, self.differentiable).nested(region, {})
 
     def nested(self, region: Region, values: Values) -> Region:
         outer = self.nodes, self.computed
@@ -85,8 +89,10 @@ class _Simplifier:
                 return self.catching_call(node, inputs, values)
             case Call():
                 return self.once((node.body, *inputs), lambda: self.call(node, inputs))
-        assert isinstance(node, Map)
-        return self.append(Map(inputs=inputs, body=self.closed(node.body)))
+            case Map():
+                return self.append(replace(node, inputs=inputs, body=self.closed(node.body)))
+        assert isinstance(node, Effect)
+        return self.append(replace(node, inputs=inputs))
 
     def append(self, node: Node) -> Sequence[Var]:
         self.nodes.append(node)
@@ -99,13 +105,13 @@ class _Simplifier:
         self.computed[key] = outputs = compute()
         return outputs
 
-    def emit(self, primitive: Primitive, *inputs: Value) -> Value:
-        return self.apply(Apply(inputs=inputs, primitive=primitive))
+    def emit(self, primitive: Primitive, *inputs: Value, **params: Any) -> Value:
+        return self.apply(Apply(inputs=inputs, primitive=primitive, params=params))
 
     def apply(self, node: Apply) -> Value:
         # Folding an inexact primitive would give NumPy's rounding, and not the backend's.
         folded = node.primitive.fold(node.inputs, node.params) if node.primitive.exact else None
-        if simpler := folded or self.identity(node.primitive, node.inputs):
+        if simpler := folded or self.simpler(node):
             return simpler
 
         def compute() -> Sequence[Value]:
@@ -117,6 +123,38 @@ class _Simplifier:
         return self.once(
             (node.primitive, node.fast_math, *node.params.values(), *node.inputs), compute
         )[0]
+
+    def simpler(self, node: Apply) -> Value | None:
+        if not node.primitive.is_elementwise:
+            return self.rearranged(node)
+        found = self.identity(node.primitive, node.inputs)
+        if not found or not any(value.type.shape for value in node.inputs):
+            return found
+        return self.emit(arrays.broadcast, found, shape=node.output_types()[0].shape)
+
+    def rearranged(self, node: Apply) -> Value | None:
+        primitive, inputs = node.primitive, node.inputs
+        if primitive is arrays.weighed_matmul and not self.differentiable:
+            return self.inline(guarded_product(*(x.type for x in inputs)), inputs, {})[0]
+        if primitive in (arrays.reshape, arrays.broadcast) and (
+            inputs[0].type.shape == node.params["shape"]
+        ):
+            return inputs[0]
+        if not inputs or not (source := self.producers.get(inputs[0])):
+            return None
+        if primitive is source.primitive and primitive in (arrays.reshape, arrays.broadcast):
+            return self.emit(primitive, *source.inputs, **node.params)
+        if primitive is source.primitive is arrays.transpose:
+            axes = tuple(source.params["axes"][axis] for axis in node.params["axes"])
+            is_undone = axes == tuple(sorted(axes))
+            return (
+                source.inputs[0] if is_undone else self.emit(primitive, *source.inputs, axes=axes)
+            )
+        if primitive is arrays.index and source.primitive in (op.cast, op.stop_gradient):
+            # So that a table is never converted whole.
+            entries = self.emit(primitive, *source.inputs, *inputs[1:], **node.params)
+            return self.apply(replace(source, inputs=[entries]))
+        return None
 
     def identity(self, primitive: Primitive, inputs: Sequence[Value]) -> Value | None:
         if primitive is op.select:
@@ -146,6 +184,10 @@ class _Simplifier:
             zero = Constant(0, dtype)
             is_nonzero = self.emit(op.not_equal, inputs[0], zero)
             return self.emit(op.select, is_nonzero, self.emit(op.multiply, *inputs), zero)
+        if primitive is op.weigh:
+            zero = Constant(0, dtype)
+            counts = self.emit(op.bitwise_and, *(self.emit(op.not_equal, x, zero) for x in inputs))
+            return self.emit(op.select, counts, self.emit(op.multiply, *inputs), zero)
         return inputs[0]
 
     def inverted(self, value: Value) -> Value | None:
@@ -154,8 +196,8 @@ class _Simplifier:
         return producer.inputs[0] if producer and producer.primitive is op.bitwise_invert else None
 
     def selection(self, condition: Value, a: Value, b: Value) -> Value | None:
-        if isinstance(condition, Constant):
-            return a if condition.value else b
+        if condition in (TRUE, FALSE) or condition == Undefined(BOOL):
+            return a if condition == TRUE else b
         if a == b or isinstance(b, Undefined):
             return a
         if isinstance(a, Undefined):
@@ -181,14 +223,14 @@ class _Simplifier:
         if isinstance(condition, Constant):
             return self.inline(node.if_true if condition.value else node.if_false, [], values)
         arms = [self.nested(arm, values) for arm in node.regions]
-        if all(map(is_cheap, arms)):
+        pairs = list(zip(arms[0].results, arms[1].results, strict=True))
+        if all(map(is_cheap, arms)) and not any(map(_differ, pairs)):
             skips = self.emit(op.bitwise_invert, condition), condition
             results = [self.speculate(arm, skip) for arm, skip in zip(arms, skips, strict=True)]
             return [self.emit(op.select, condition, *pair) for pair in zip(*results, strict=True)]
         # Only what an arm computes has to come out of the branch.
         inner = {output for arm in arms for each in arm.nodes for output in each.outputs}
-        pairs = list(zip(arms[0].results, arms[1].results, strict=True))
-        kept = list(dict.fromkeys(pair for pair in pairs if not inner.isdisjoint(pair)))
+        kept = [pair for pair in dict.fromkeys(pairs) if _differ(pair) or inner.intersection(pair)]
         if_true, if_false = (replace(arms[n], results=[pair[n] for pair in kept]) for n in (0, 1))
         outputs = self.append(Branch(inputs=[condition], if_true=if_true, if_false=if_false))
         merged = dict(zip(kept, outputs, strict=True))
@@ -201,7 +243,7 @@ class _Simplifier:
             never_changes = result in (initial, param)
             if never_changes and not isinstance(initial, Undefined):
                 self.known[param] = self.known[output] = initial
-        rebuilt = self.append(Loop(inputs=inputs, body=self.nested(body, values)))
+        rebuilt = self.append(replace(node, inputs=inputs, body=self.nested(body, values)))
         for param in body.params:
             self.known.pop(param, None)
         return [self.known.pop(old, new) for old, new in zip(node.outputs, rebuilt, strict=True)]
@@ -236,5 +278,14 @@ def _look_up(old: Sequence[Value], values: Values) -> list[Value]:
     return [values.get(value, value) if isinstance(value, Var) else value for value in old]
 
 
+def _differ(pair: tuple[Value, Value]) -> bool:
+    """Whether these are two arrays, which a select would copy where a branch need not."""
+    return bool(pair[0].type.shape) and pair[0] != pair[1]
+
+
 def is_cheap(arm: Region) -> bool:
-    return not any(node.regions for node in arm.nodes) and cost(arm.nodes) <= CHEAP_ARM
+    is_plain = all(
+        isinstance(node, Check) or (isinstance(node, Apply) and not node.outputs[0].type.shape)
+        for node in arm.nodes
+    )
+    return is_plain and cost(arm.nodes) <= CHEAP_ARM

@@ -50,7 +50,6 @@ NAMESPACE = SimpleNamespace(
     **ELEMENTWISE,
     scale=scale,
     cast=lambda x, dtype: wrap(cast(value_of(x), dtype)),
-    index=lambda array, *at: wrap(emit(op.index, array, *map(value_of, at))),
     stop_gradient=lambda x: wrap(emit(op.stop_gradient, value_of(x))),
     nan_unless=lambda ok, x: wrap(emit(op.nan_unless, value_of(ok), value_of(x))),
 )

@@ -15,7 +15,7 @@ from loopwise._backends.xla.status import RECOVERING, RUNNING, Quiet, Status
 from loopwise._codegen.uniformity import varying_values
 from loopwise._ir.flow import cost
 from loopwise._ir.graph import Node, Region, Undefined, Value, Var
-from loopwise._ir.ops import primitives as op
+from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Loop, can_fail
 from loopwise._ir.types import FLOATS, INT64
@@ -93,7 +93,7 @@ class _Stager:
         return (self.catching_call if node.catches else self.call)(node, mask, inputs)
 
     def apply(self, node: Apply, inputs: list[Any]) -> Any:
-        if not node.fast_math and node.primitive is not op.index:
+        if not node.fast_math and node.primitive is not arrays.index:
             shape = self.shape(node.outputs[0])
             inputs = [_opaque(x, shape) if x.dtype in FLOATS else x for x in inputs]
         return node.primitive.evaluate(JAX, *inputs, **node.params)

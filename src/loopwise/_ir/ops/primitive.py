@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._ir.graph import Constant, Node, Value, types_of
+from loopwise._ir.graph import Constant, Node, Undefined, Value, types_of
 from loopwise._ir.numpy_namespace import NUMPY
-from loopwise._ir.types import DType, Type
+from loopwise._ir.types import Type
 
 PRIMITIVES: dict[str, "Primitive"] = {}
+# Constants are hashed and compiled in, so folding makes no larger one than this, or than it took.
+_LARGEST_FOLDED = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,18 +27,23 @@ class Primitive:
     # (namespace, output, *inputs) -> for each input, what its tangent is multiplied by, or a
     # linear function of that tangent, or `None`. Without this, the derivative is zero.
     partials: Callable[..., Sequence[Any]] | None = None
+    is_elementwise: bool = True  # its inputs broadcast; the others are in `arrays`
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
 
-    def fold(self, inputs: Sequence[Value], params: dict[str, DType]) -> Constant | None:
+    def fold(self, inputs: Sequence[Value], params: dict[str, Any]) -> Constant | None:
         """The result, if all the inputs are constants."""
         values = [value.value for value in inputs if isinstance(value, Constant)]
         if len(values) < len(inputs):
             return None
-        dtype = self.infer(*types_of(inputs), **params).dtype
+        if any(isinstance(value, Undefined) and value.type.shape for value in inputs):
+            return None
+        type = self.infer(*types_of(inputs), **params)
+        if type.shape and type.size > max([_LARGEST_FOLDED, *(x.type.size for x in inputs)]):
+            return None
         with np.errstate(all="ignore"):
-            return Constant(self.evaluate(NUMPY, *values, **params), dtype)
+            return Constant(self.evaluate(NUMPY, *values, **params), type.dtype)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -44,7 +51,7 @@ class Apply(Node):
     """Applies a primitive. With `fast_math`, it may be fused with its neighbours."""
 
     primitive: Primitive
-    params: dict[str, DType] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
     fast_math: bool = False
 
     def output_types(self) -> list[Type]:

@@ -1,4 +1,7 @@
-"""The primitives. Unless a comment says otherwise, each means what it does in NumPy."""
+"""The elementwise primitives. Unless a comment says otherwise, each means what it does in NumPy.
+
+Their inputs broadcast.
+"""
 
 import math
 from collections.abc import Callable, Sequence, Set
@@ -20,6 +23,7 @@ from loopwise._ir.types import (
     DType,
     GraphError,
     Type,
+    common_shape,
     require,
 )
 
@@ -37,13 +41,13 @@ def _elementwise(
     exact: bool = True,
     partials: Partials | None = None,
 ) -> Primitive:
-    """A primitive whose inputs all have one type."""
+    """A primitive whose inputs all have one dtype."""
 
     def infer(*types: Type) -> Type:
-        first = types[0]
-        if types != (first,) * arity or first.dtype not in accepts:
+        dtype = types[0].dtype
+        if [type.dtype for type in types] != [dtype] * arity or dtype not in accepts:
             raise GraphError(f"{name} does not accept ({', '.join(map(str, types))})")
-        return first if gives is None else Type(gives, first.shape)
+        return Type(dtype if gives is None else gives, common_shape(*types))
 
     def by_name(xp: Any, *values: Any) -> Any:
         return getattr(xp, name)(*values)
@@ -188,8 +192,8 @@ power = _elementary(
 
 
 def _ldexp_type(x: Type, n: Type) -> Type:
-    require(x.dtype in FLOATS and n == Type(INT64, x.shape), "ldexp takes a float and an i64")
-    return x
+    require(x.dtype in FLOATS and n.dtype == INT64, "ldexp takes a float and an i64")
+    return Type(x.dtype, common_shape(x, n))
 
 
 ldexp = Primitive(
@@ -202,9 +206,9 @@ ldexp = Primitive(
 
 
 def _select_type(condition: Type, if_true: Type, if_false: Type) -> Type:
-    require(condition == Type(BOOL, if_true.shape), "select takes a bool")
-    require(if_true == if_false, "select's choices differ in type")
-    return if_true
+    require(condition.dtype == BOOL, "select takes a bool")
+    require(if_true.dtype == if_false.dtype, "select's choices differ in dtype")
+    return Type(if_true.dtype, common_shape(condition, if_true, if_false))
 
 
 select = Primitive(
@@ -237,30 +241,6 @@ def _bitcast_type(x: Type, *, dtype: DType) -> Type:
 
 bitcast = Primitive("bitcast", _bitcast_type, lambda xp, x, *, dtype: x.view(dtype))
 
-
-def _index_type(array: Type, *indices: Type) -> Type:
-    require(array.sizes == array.shape and all(array.sizes), "index needs a static, full array")
-    require(indices == (Type(INT64),) * len(array.shape), "index takes one i64 for each axis")
-    return Type(array.dtype)
-
-
-def _index(xp: Any, array: Any, *indices: Any) -> Any:
-    pairs = zip(indices, array.shape, strict=True)
-    return array[tuple(xp.clip(index, 0, size - 1) for index, size in pairs)]
-
-
-# Indices are clamped into range, so that memory safety does not rest on a check.
-index = Primitive(
-    "index",
-    _index_type,
-    _index,
-    cost=10,
-    partials=lambda m, y, array, *at: [
-        lambda t: m.cast(m.index(t, *at), y.dtype),
-        *[None] * len(at),
-    ],
-)
-
 # These matter only to derivatives, and are rewritten before a backend sees the graph.
 stop_gradient = _elementwise("stop_gradient", 1, FLOATS | {FLOAT16}, evaluate=lambda xp, x: x)
 # `t * factor`, but 0 where `t` is 0, even if the factor is inf or NaN. A select on `t == 0`
@@ -273,6 +253,16 @@ scale = _elementwise(
     cost=2,
     partials=lambda m, y, t, factor: [factor, lambda change: m.scale(t, change)],
 )
+# The same for reverse mode: 0 where either is. Then a zero slope stops an infinite cotangent, as
+# it would have stopped the tangent that goes the other way.
+weigh = _elementwise(
+    "weigh",
+    2,
+    FLOATS,
+    evaluate=lambda xp, a, b: xp.where((a == 0) | (b == 0), 0, a * b),
+    cost=3,
+    partials=lambda m, y, a, b: [lambda t: m.weigh(t, b), lambda t: m.weigh(a, t)],
+)
 # NaN where an element has failed, and so are all its derivatives.
 nan_unless = Primitive(
     "nan_unless",
@@ -280,4 +270,4 @@ nan_unless = Primitive(
     lambda xp, ok, x: xp.where(ok, x, math.nan),
     partials=lambda m, y, ok, x: [None, lambda t: m.nan_unless(ok, t)],
 )
-DERIVATIVE_ONLY = (stop_gradient, scale, nan_unless)
+DERIVATIVE_ONLY = (stop_gradient, scale, weigh, nan_unless)

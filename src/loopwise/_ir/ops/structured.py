@@ -1,13 +1,25 @@
-"""The structured ops: `loop`, `branch`, `map`, `call` and `check`."""
+"""The structured ops: `loop`, `branch`, `map`, `call` and `check`; and other effects."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import EllipsisType
+from typing import ClassVar, NamedTuple
 
 from loopwise._errors import Location
 from loopwise._ir.graph import Constant, Node, Region, types_of
-from loopwise._ir.types import BOOL, INT64, Type, require
+from loopwise._ir.ops.arrays import Key
+from loopwise._ir.types import BATCH, BOOL, FLOATS, INT64, Type, require
 
 UNBOUNDED = Constant(2**63 - 1, INT64)
+
+
+class Reversal(NamedTuple):
+    """How reverse mode is to cross a loop. No backend looks at it."""
+
+    gradient: str = "auto"
+    checkpoints: int | str = "auto"
+    most_steps: int | None = None  # what the user's program vouches for, if anything
+    location: Location | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -28,6 +40,7 @@ class Loop(Node):
     """
 
     body: Region
+    reversal: Reversal = Reversal()  # noqa: RUF009
 
     @property
     def regions(self) -> Sequence[Region]:
@@ -63,13 +76,19 @@ class Branch(Node):
 
 @dataclass(eq=False, kw_only=True)
 class Map(Node):
-    """Applies its body to each element of the batch, and stacks the results.
+    """Applies its body to each of `size` elements, as if in turn, and stacks the results.
 
-    An input whose shape starts with `BATCH` gives each element its own part. Any other is shared:
-    it reaches every element whole. The body uses no enclosing values.
+    An input with one more axis than its parameter gives each element its own part. Any other is
+    shared: it reaches every element whole. The body uses no enclosing values. A whole program is
+    one map over the `BATCH`; in any other, an element that fails makes the enclosing one fail.
+
+    The results at the positions in `summed` are added up, and not stacked. For a backend, each of
+    those is `Undefined`, and `AddTo` nodes give the terms.
     """
 
     body: Region
+    size: int | EllipsisType = BATCH
+    summed: tuple[int, ...] = ()
 
     @property
     def regions(self) -> Sequence[Region]:
@@ -82,8 +101,43 @@ class Map(Node):
     def output_types(self) -> list[Type]:
         require(len(self.inputs) == len(self.body.params), "a map's parameters differ")
         for outer, inner in zip(types_of(self.inputs), types_of(self.body.params), strict=True):
-            require(outer in (inner, inner.batched()), "a map's parameters differ")
-        return [type.batched() for type in types_of(self.body.results)]
+            require(outer in (inner, inner.batched(self.size)), "a map's parameters differ")
+        types = types_of(self.body.results)
+        require(all(types[n].dtype.kind == "f" for n in self.summed), "only floats are summed")
+        return [t if n in self.summed else t.batched(self.size) for n, t in enumerate(types)]
+
+
+@dataclass(eq=False, kw_only=True)
+class Effect(Node):
+    """The base of nodes that touch memory. No pass shares, reorders or speculates one."""
+
+    removable: ClassVar[bool] = False  # if nothing uses its outputs
+
+    def describe(self) -> str:
+        """All that it is, apart from its inputs and outputs."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False, kw_only=True)
+class AddTo(Effect):
+    """Does `accumulate(total, *inputs, key=key)` to a summed result of the innermost map.
+
+    Totals start at 0. The values may be of another float dtype than the result.
+    """
+
+    result: int
+    key: Key
+
+    def output_types(self) -> list[Type]:
+        require(self.inputs[0].type.dtype in FLOATS, "only floats are summed")
+        return []
+
+    def describe(self) -> str:
+        return f"add_to#{self.result}[{format_key(self.key)}]"
+
+
+def format_key(key: Key) -> str:
+    return ",".join("_" if x is None else f"{x.start}:{x.stop}:{x.step}" for x in key)
 
 
 @dataclass(eq=False)
@@ -104,6 +158,17 @@ class Rule:
     problem: str = ""  # why there is no region
 
 
+@dataclass(eq=False)
+class Dual:
+    """The rule of a call whose body holds loops in reverse, which multiply if reversed again.
+
+    `region()` maps the call's inputs, and a weight for each float output, to the sum of their
+    products. It has only forward loops, and its gradient is the call's own.
+    """
+
+    region: Callable[[], Region]
+
+
 @dataclass(eq=False, kw_only=True)
 class Call(Node):
     """Runs a named region on its inputs.
@@ -117,7 +182,7 @@ class Call(Node):
     body: Region
     catches: bool = False
     rare: bool = False
-    rule: Rule | None = None
+    rule: Rule | Dual | None = None
 
     @property
     def regions(self) -> Sequence[Region]:
@@ -161,7 +226,9 @@ def can_fail(node: Node) -> bool:
 
 
 def is_effect(node: Node) -> bool:
-    """Whether a node must run even if nothing uses it: it can fail, or might never end."""
+    """Whether a node must run even if nothing uses it: it can fail, write, or never end."""
+    if isinstance(node, Effect):
+        return not node.removable
     return isinstance(node, Check) or (isinstance(node, Loop) and node.inputs[0] == UNBOUNDED)
 
 
