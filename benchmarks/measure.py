@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -24,6 +25,17 @@ def fastest_in_turn(functions, arguments, *, rounds, calls=1):
                 function(*arguments)
             best[name] = min(best[name], (time.perf_counter() - start) / calls)
     return best
+
+
+def seconds_of(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def with_empty_cache(function, *arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        return in_fresh_process(function, *arguments, LOOPWISE_CACHE_DIR=cache)
 
 
 def in_fresh_process(function, *arguments, **environment):

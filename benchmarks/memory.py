@@ -56,13 +56,13 @@ def extra_mib(contender, layout, size):
     if contender == "loopwise":
         function(*_inputs(layout, WARM_UP_SIZE))  # compiles, and starts the threads
     inputs = _inputs(layout, size)
-    before = _status_bytes("VmRSS")
+    before = status_bytes("VmRSS")
     if contender == "NumPy":
         # Masking needs flat arrays of one length, so any copies count against it.
         out = function(*(each.reshape(-1) for each in np.broadcast_arrays(*inputs)))
     else:
         out = function(*inputs)
-    return (_status_bytes("VmHWM") - before - out.nbytes) / 2**20
+    return (status_bytes("VmHWM") - before - out.nbytes) / 2**20
 
 
 def _relax(x, trips):
@@ -75,9 +75,9 @@ def gradient_mib(trips):
     function = lw.value_and_grad(lw.elementwise(_relax))
     x = np.ones(SMALL_SIZE)
     function(x[:WARM_UP_SIZE], 100)
-    before = _status_bytes("VmRSS")
+    before = status_bytes("VmRSS")
     results = function(x, trips)
-    return (_status_bytes("VmHWM") - before - sum(each.nbytes for each in results)) / 2**20
+    return (status_bytes("VmHWM") - before - sum(each.nbytes for each in results)) / 2**20
 
 
 def _inputs(layout, size):
@@ -91,6 +91,6 @@ def _inputs(layout, size):
     return np.resize(M, (rows, 1)), e
 
 
-def _status_bytes(field):
+def status_bytes(field):
     fields = dict(line.split(":", 1) for line in STATUS.read_text().splitlines())
     return int(fields[field].removesuffix("kB")) * 1024

@@ -52,7 +52,7 @@ def figure(value):
 
 
 def at_least(value, target):
-    return f"{figure(value)} (>= {target}: {_verdict(value >= target)})"
+    return f"{figure(value)} (>= {target:.3g}: {_verdict(value >= target)})"
 
 
 def at_most(value, target):

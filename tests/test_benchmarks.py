@@ -4,7 +4,9 @@ import mpmath
 import numpy as np
 import pytest
 
-from benchmarks import contenders, derivatives
+import loopwise as lw
+from benchmarks import arrays, contenders, derivatives, scaling
+from benchmarks.array_workloads import ARRAY_WORKLOADS
 from benchmarks.contenders import with_torch
 from benchmarks.workloads import WORKLOADS
 
@@ -77,3 +79,25 @@ def test_gradients_match_torch_autograd(name):
     (ours,) = contenders.load("loopwise").build_gradients(name).values()
     (theirs,) = with_torch.build_gradients(name).values()
     derivatives.check(workload, ours(*inputs), theirs(*inputs), "loopwise")
+
+
+@pytest.mark.parametrize("workload", ARRAY_WORKLOADS.values(), ids=list(ARRAY_WORKLOADS))
+def test_array_programs_agree_with_a_peer(workload):
+    """The first is one that the tests have installed."""
+    arrays.checked_calls(workload, workload.inputs(150), workload.peers[:1])
+
+
+@pytest.mark.parametrize("fill", [scaling.write_only, scaling.reading_the_last])
+def test_filled_slots_match_numpy(fill):
+    calls = {"value": lw.jit(fill), "gradient": lw.grad(lw.jit(fill))}
+    scaling.check_filling(fill, calls, np.linspace(0, 1, 300))
+
+
+def test_the_long_loops_gradient_matches_its_closed_form():
+    y = np.linspace(0.1, 3, 300)
+    scaling.check_drift(lw.grad(scaling.drift)(y, 2000), y, 2000)
+
+
+def test_the_shared_gradient_matches_its_closed_form():
+    x, weights = np.linspace(0, 3, 50), np.random.default_rng(0).normal(0, 0.1, (20, 20))
+    scaling.check_response(scaling.response_gradient(x, weights), x, weights)
