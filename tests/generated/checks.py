@@ -1,10 +1,13 @@
 """What is checked on which backend, and on how many programs."""
 
 import functools
+import itertools
 from collections.abc import Callable
+from random import Random
 from typing import NamedTuple
 
-from generated import bounded, calculus, comparison, selection
+from generated import array_checks, bounded, calculus, comparison, selection
+from generated.array_programs import array_case
 from generated.cases import random_case
 from generated.comparison import Setup
 
@@ -48,6 +51,40 @@ def _derivatives(*backends, order, programs):
     return Check(draw, lambda number: steps, programs, library=backends[0])
 
 
+def _in_turn(choices, number):
+    """Compiling is the cost, so each program gets one of these."""
+    return Random(number).choice(list(choices))
+
+
+def _array_values(*backends, programs):
+    def steps(number):
+        forms = "blockwise", _in_turn(["jit", "vmap"], number)
+        return {
+            f"{backend} ({form})": functools.partial(
+                array_checks.check_values, backend=backend, form=form
+            )
+            for backend in backends
+            for form in forms
+        }
+
+    return Check(array_case, steps, programs, library=backends[0])
+
+
+def _array_derivatives(*backends, order, programs):
+    def steps(number):
+        route, backend = _in_turn(itertools.product(array_checks.ROUTES, backends), number)
+        gradients = functools.partial(
+            array_checks.check_gradients, backend=backend, route=route, order=order
+        )
+        found = {f"{backend} ({route}, order {order})": gradients}
+        if order == 1:
+            tangents = functools.partial(array_checks.check_tangents, backend=backend)
+            found[f"{backend} (jvp)"] = tangents
+        return found
+
+    return Check(array_case, steps, programs, library=backends[0])
+
+
 CHECKS = {
     "values": Check(random_case, _exact_values, 28),
     "derivatives": _derivatives("numpy", "native", order=1, programs=8),
@@ -56,4 +93,11 @@ CHECKS = {
     "torch_derivatives": _derivatives("torch", order=1, programs=4),
     "jax_values": Check(selection.case_for_xla, lambda number: {"jax": _check_on_jax}, 5, "jax"),
     "jax_derivatives": _derivatives("jax", order=1, programs=2),
+    "array_values": _array_values("numpy", "native", "python", programs=8),
+    "array_derivatives": _array_derivatives("numpy", "native", order=1, programs=4),
+    "array_second_derivatives": _array_derivatives("numpy", "native", order=2, programs=2),
+    "torch_array_values": _array_values("torch", programs=3),
+    "torch_array_derivatives": _array_derivatives("torch", order=1, programs=1),
+    "jax_array_values": _array_values("jax", programs=2),
+    "jax_array_derivatives": _array_derivatives("jax", order=1, programs=1),
 }

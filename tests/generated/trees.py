@@ -18,7 +18,7 @@ FIXED = None  # the program relies on this node, say to end a loop, so only its 
 
 
 class Node(NamedTuple):
-    sort: object  # one of the four above, or for an expression the type of its value
+    sort: object  # one of the four above, or for an expression the type or the shape of its value
     template: str  # each $ stands for a child
     children: tuple["Node", ...] = ()
 
@@ -53,6 +53,8 @@ def spelled(kind):
 
 
 def constant(kind, value):
+    if isinstance(kind, tuple):
+        return node(kind, f"np.full({kind}, {value / 3:.3f})" if kind else f"{value / 3:.3f}")
     if kind in PYTHON_KINDS:
         text = repr(kind(value))
         return node(kind, f"({text})" if text.startswith("-") else text)
