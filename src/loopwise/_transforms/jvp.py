@@ -4,31 +4,30 @@ Tangents ride along in loops and branches, so nothing is stored and a derivative
 the steps that its value took. The result is ordinary graph, and so can be differentiated again.
 """
 
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from loopwise._errors import TraceError
-from loopwise._ir.flow import closure, copies
-from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
+from loopwise._ir.flow import closure
+from loopwise._ir.graph import Constant, Region, Undefined, Value, Var, types_of
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Check, Loop, Rule
+from loopwise._ir.ops.structured import Branch, Call, Check, Dual, Loop, Map, Rule
+from loopwise._trace import shaping
 from loopwise._trace.builder import Block, active, emit
-from loopwise._trace.scalars import cast, convert, value_of
-from loopwise._transforms.tangents import (
-    NAMESPACE,
-    Tangent,
-    is_float,
-    operand,
-    or_zero,
-    plus,
-    scaled,
-)
+from loopwise._trace.scalars import cast
+from loopwise._transforms.activity import dependences, is_differentiable
+from loopwise._transforms.linearity import is_linear
+from loopwise._transforms.primitive_rules import tangents_of
+from loopwise._transforms.structures import closed_region
+from loopwise._transforms.tangents import Tangent, dot, is_float, or_zero, plus, rounding_as, scaled
 
 Direction = Sequence[Tangent]  # one tangent for each input, or for each result
 Pushed = tuple[list[Value], list[list[Tangent]]]
 
-_LINEAR = (op.add, op.subtract, op.negative, op.select, op.cast, op.ldexp, op.nan_unless)
+Slots = list[tuple[int, int]]  # the direction and the position of each of some tangents
 
 
 def push_forward(
@@ -51,15 +50,6 @@ def inline(region: Region, inputs: Sequence[Value]) -> list[Value]:
     return push_forward(region, inputs, [])[0]
 
 
-def _spreads(region: Region) -> Iterator[tuple[Value, Value]]:
-    for node in region.walk():
-        is_custom = isinstance(node, Call) and node.rule
-        if is_custom or (isinstance(node, Apply) and node.primitive.partials):
-            yield from ((value, output) for value in node.inputs for output in node.outputs)
-        else:
-            yield from copies(node)
-
-
 class _Pusher:
     def __init__(
         self,
@@ -73,9 +63,7 @@ class _Pusher:
         self.tangents: list[dict[Value, Tangent]] = [
             dict(zip(region.params, direction, strict=True)) for direction in directions
         ]
-        edges = (
-            [pair for pair in _spreads(region) if all(map(is_float, pair))] if directions else []
-        )
+        edges = dependences(region) if directions else []
         # What may have a tangent, which loops and branches must know before they are rebuilt.
         self.varying = [
             closure((param for param, tangent in known.items() if tangent is not None), edges)
@@ -97,6 +85,8 @@ class _Pusher:
                     self.branch(node, inputs)
                 case Loop():
                     self.loop(node, inputs)
+                case Map():
+                    self.map(node, inputs)
                 case Call() if node.catches:
                     self.catching_call(node)
                 case Call():
@@ -104,22 +94,15 @@ class _Pusher:
 
     def apply(self, node: Apply, inputs: list[Value]) -> None:
         (output,) = node.outputs
-        (result,) = self.builder.append(replace(node, inputs=inputs))
-        self.values[output] = result
-        directions = [[known.get(value) for value in node.inputs] for known in self.tangents]
-        if not any(map(any, directions)):
-            return
-        if not node.primitive.partials or not is_float(output):
-            return
-        options = self.builder.options
-        self.builder.options = options._replace(fast_math=node.fast_math)
-        partials = node.primitive.partials(NAMESPACE, *map(operand, (result, *inputs)))
-        for known, direction in zip(self.tangents, directions, strict=True):
-            known[output] = _combined(node, inputs, partials, direction)
-        self.builder.options = options
+        (self.values[output],) = self.builder.append(copy := replace(node, inputs=inputs))
+        moving = [known for known in self.tangents if any(map(known.get, node.inputs))]
+        if moving and is_differentiable(node):
+            with rounding_as(node):
+                found = tangents_of(copy, [list(map(known.get, node.inputs)) for known in moving])
+            for known, tangent in zip(moving, found, strict=True):
+                known[output] = tangent
 
-    def slots(self, variables: Sequence[Value]) -> list[tuple[int, int]]:
-        """The direction and the position of each tangent that goes with these variables."""
+    def slots(self, variables: Sequence[Value]) -> Slots:
         return [
             (direction, position)
             for direction, varying in enumerate(self.varying)
@@ -127,25 +110,23 @@ class _Pusher:
             if var in varying
         ]
 
-    def gather(self, values: Sequence[Value], slots: list[tuple[int, int]]) -> list[Value]:
+    def gather(self, values: Sequence[Value], slots: Slots) -> list[Value]:
         """The new values, and then their tangents."""
         tangents = []
         for direction, position in slots:
             old = values[position]
             is_undefined = isinstance(old, Undefined)
             tangent = old if is_undefined else self.tangents[direction].get(old)
-            tangents.append(or_zero(tangent, old.type.dtype))
+            tangents.append(or_zero(tangent, old.type))
         return [*map(self.value, values), *tangents]
 
-    def scatter(
-        self, old: Sequence[Value], slots: list[tuple[int, int]], new: Sequence[Value]
-    ) -> None:
+    def scatter(self, old: Sequence[Value], slots: Slots, new: Sequence[Value]) -> None:
         """The inverse of `gather`."""
         self.values.update(zip(old, new, strict=False))
         for (direction, position), tangent in zip(slots, new[len(old) :], strict=True):
             self.tangents[direction][old[position]] = tangent
 
-    def rebuilt(self, region: Region, params: list[Var], slots: list[tuple[int, int]]) -> Region:
+    def rebuilt(self, region: Region, params: list[Var], slots: Slots) -> Region:
         block = Block()
         with self.builder.inside(block):
             self.nodes(region)
@@ -163,8 +144,34 @@ class _Pusher:
         params = [Var(value.type) for value in (inputs[0], *initial[1:])]
         self.scatter(node.body.params, slots, params)
         body = self.rebuilt(node.body, params, slots)
-        outputs = self.builder.append(Loop(inputs=[inputs[0], *initial], body=body))
+        outputs = self.builder.append(replace(node, inputs=[inputs[0], *initial], body=body))
         self.scatter(node.outputs, slots, outputs)
+
+    def closed(self, node: Map | Call) -> tuple[Region, Slots, Slots]:
+        """The body with tangents as further parameters and results, and which those are."""
+        given, wanted, body = self.slots(node.inputs), self.slots(node.outputs), node.body
+
+        def with_tangents(*values: Value) -> list[Value]:
+            inputs = values[: len(body.params)]
+            directions = _directions(len(self.tangents), len(inputs), given, values[len(inputs) :])
+            results, pushed = push_forward(body, inputs, directions, self.is_linear)
+            return [*results, *(or_zero(pushed[d][n], results[n].type) for d, n in wanted)]
+
+        types = types_of([*body.params, *(body.params[position] for _, position in given)])
+        return closed_region(types, with_tangents), given, wanted
+
+    def map(self, node: Map, inputs: list[Value]) -> None:
+        body, given, wanted = self.closed(node)
+        sums = (n for n, (_, own) in enumerate(wanted, len(node.outputs)) if own in node.summed)
+        inputs = self.gather(node.inputs, given)
+        copy = replace(node, inputs=inputs, body=body, summed=(*node.summed, *sums))
+        self.scatter(node.outputs, wanted, self.builder.append(copy))
+
+    def call_with_dual(self, node: Call, dual: Dual) -> None:
+        body, given, wanted = self.closed(node)
+        rule = Dual(functools.partial(_dual_with_tangents, node, dual, given, wanted))
+        copy = replace(node, inputs=self.gather(node.inputs, given), body=body, rule=rule)
+        self.scatter(node.outputs, wanted, self.builder.append(copy))
 
     def catching_call(self, node: Call) -> None:
         slots = self.slots(node.outputs[:-1])
@@ -177,6 +184,9 @@ class _Pusher:
         if not any(map(any, directions)):
             outputs = self.builder.append(replace(node, inputs=inputs))
             self.values.update(zip(node.outputs, outputs, strict=True))
+            return
+        if isinstance(node.rule, Dual):
+            self.call_with_dual(node, node.rule)
             return
         # A linear function's rule applies that function to the tangent, which must not recur.
         if node.rule is None or self.is_linear:
@@ -191,22 +201,33 @@ class _Pusher:
             known.update(zip(node.outputs, direction, strict=True))
 
 
-def _combined(
-    node: Apply, inputs: list[Value], partials: Sequence[object], direction: Direction
-) -> Tangent:
-    dtype = node.outputs[0].type.dtype
-    if node.primitive is op.select and all(direction[1:]):  # one select, and not the sum of two
-        return emit(op.select, inputs[0], *(or_zero(each, dtype) for each in direction[1:]))
-    total = None
-    for partial, tangent in zip(partials, direction, strict=True):
-        if partial is None or tangent is None:
-            continue
-        if callable(partial):
-            term = partial(operand(tangent))
-            total = plus(total, cast(value_of(term), dtype))
-        else:
-            total = plus(total, scaled(tangent, convert(partial, dtype)))
-    return total
+def _directions(count: int, size: int, slots: Slots, tangents: Sequence[Value]) -> list[Direction]:
+    given = dict(zip(slots, tangents, strict=True))
+    return [[given.get((direction, n)) for n in range(size)] for direction in range(count)]
+
+
+def _dual_with_tangents(
+    node: Call, dual: Dual, given: Slots, wanted: Slots, weighted: Sequence[int]
+) -> Region:
+    """Weighting an output's tangent gives the tangent of weighting that output."""
+    size, count = len(node.inputs), max(direction for direction, _ in given) + 1
+    outputs = [*((-1, n) for n in range(len(node.outputs))), *wanted]  # -1 for the values
+
+    def total(*values: Value) -> list[Value]:
+        inputs, tangents = values[:size], values[size : size + len(given)]
+        directions = _directions(count, size, given, tangents)
+        pairs = zip((outputs[n] for n in weighted), values[size + len(given) :], strict=True)
+        terms: list[Tangent] = []
+        for direction, group in itertools.groupby(pairs, lambda pair: pair[0][0]):
+            own = {position: weight for (_, position), weight in group}
+            seeds = [[*directions[direction], *[None] * len(own)]] * (direction >= 0)
+            value, pushed = push_forward(dual.region(list(own)), [*inputs, *own.values()], seeds)
+            terms += pushed[0] if seeds else value
+        return [dot([each and Constant(1, each.type.dtype) for each in terms], terms, op.scale)]
+
+    inputs = [*node.inputs, *(node.inputs[position] for _, position in given)]
+    weights = [node.outputs[outputs[n][1]] for n in weighted]
+    return closed_region(types_of([*inputs, *weights]), total)
 
 
 def _by_rule(
@@ -216,9 +237,9 @@ def _by_rule(
     args, captures = inputs[: rule.arity], inputs[rule.arity :]
     floats = [position for position, arg in enumerate(args) if is_float(arg)]
     changes = region.params[rule.arity : rule.arity + len(floats)]
-    if not _is_linear(region, changes, region.results[len(node.outputs) :]):
+    if not is_linear(region, changes, region.results[len(node.outputs) :]):
         raise _rule_error(rule, "its rule is not linear in the tangents")
-    zeros = [Constant(0, args[position].type.dtype) for position in floats]
+    zeros = [shaping.zeros(args[position].type) for position in floats]
     seeds = [
         [*[None] * len(args), *(each[position] for position in floats), *[None] * len(captures)]
         for each in directions
@@ -253,37 +274,6 @@ def _by_residual(
         [change and cast(scaled(change, factor), dtype), *[None] * len(aux)] for change in changes
     ]
     return [solution, *aux], tangents
-
-
-def _is_linear(region: Region, tangents: Sequence[Var], results: Sequence[Value]) -> bool:
-    """Whether `results`, and all that the region computes from `tangents`, are linear in them."""
-    varying = closure(tangents, (pair for pair in _spreads(region) if all(map(is_float, pair))))
-
-    def are_linear(terms: Sequence[Value]) -> bool:
-        return all(
-            x in varying or isinstance(x, Undefined) or (isinstance(x, Constant) and not x.value)
-            for x in terms
-        )
-
-    def is_linear(node: Node) -> bool:
-        inputs = node.inputs
-        if isinstance(node, Call) and node.rule:  # its body is shared with calls on other values
-            params = [
-                new for old, new in zip(inputs, node.body.params, strict=True) if old in varying
-            ]
-            return not params or _is_linear(node.body, params, [])
-        if not isinstance(node, Apply):
-            return are_linear([old for old, new in copies(node) if new in varying])
-        if varying.isdisjoint(inputs):
-            return True
-        if node.primitive in (op.multiply, op.scale, op.fma):
-            is_product = sum(factor in varying for factor in inputs[:2]) == 1
-            return is_product and are_linear(inputs[2:])
-        if node.primitive is op.divide:
-            return inputs[1] not in varying
-        return node.primitive in _LINEAR and are_linear([x for x in inputs if is_float(x)])
-
-    return all(map(is_linear, region.walk())) and are_linear(results)
 
 
 def _rule_error(rule: Rule, problem: str) -> TraceError:

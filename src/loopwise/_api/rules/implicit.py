@@ -62,7 +62,7 @@ class _Implicit(Ruled):
         allowed = (
             _LOOSEST_SOLUTION
             * (1 + abs(wrap(solution)))
-            * abs(wrap(or_zero(slope, residual.type.dtype)))
+            * abs(wrap(or_zero(slope, residual.type)))
         )
 
         def no_root(x: Any, r: Any) -> Exception:

@@ -162,11 +162,11 @@ class Rule:
 class Dual:
     """The rule of a call whose body holds loops in reverse, which multiply if reversed again.
 
-    `region()` maps the call's inputs, and a weight for each float output, to the sum of their
-    products. It has only forward loops, and its gradient is the call's own.
+    `region(positions)` maps the call's inputs, and a weight for each of the outputs at those
+    positions, to the sum of their products. Its loops all run forwards.
     """
 
-    region: Callable[[], Region]
+    region: Callable[[Sequence[int]], Region]
 
 
 @dataclass(eq=False, kw_only=True)
