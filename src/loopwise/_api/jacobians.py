@@ -13,6 +13,7 @@ from loopwise._api.results import Entries, localised
 from loopwise._api.wrappers import Wrapper, apply_to_scalars, refuse_python_backend
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant
+from loopwise._ir.types import Type
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.scalars import Kind, cast, describe_type, kind_of, wrap
@@ -167,7 +168,7 @@ def _blocks(
             # A Python float has no precision of its own to give to its derivative.
             wanted = output_kind if kind.weak else kind
             entries[position] = wrap(
-                cast(or_zero(tangent, wanted.dtype), wanted.dtype), wanted.weak
+                cast(or_zero(tangent, Type(wanted.dtype)), wanted.dtype), wanted.weak
             )
         shape = (*output_shape, *_shape(leaf))
         blocks.append(Entries(entries.reshape(shape).tolist()) if shape else entries[0])

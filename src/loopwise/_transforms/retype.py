@@ -10,7 +10,7 @@ from loopwise._transforms.jvp import inline
 
 
 def retyped(region: Region, inputs: Sequence[DType], outputs: Sequence[DType]) -> Region:
-    """Scalars are cast on the way in and out, unchecked. Arrays must keep their dtypes."""
+    """Values are cast on the way in and out, unchecked."""
 
     def body(*values: Value) -> list[Value]:
         pairs = zip(values, region.params, strict=True)

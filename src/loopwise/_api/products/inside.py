@@ -8,6 +8,7 @@ from loopwise._api.regions import call_on_copies, differentiate, input_of, is_fl
 from loopwise._api.results import localised
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant, Value
+from loopwise._ir.types import Type
 from loopwise._trace.scalars import cast, convert, describe_type, kind_of, wrap
 from loopwise._trace.table import Table
 from loopwise._transforms.tangents import or_zero, plus, scaled
@@ -45,7 +46,7 @@ def jvp(function: Any, primals: tuple[Any, ...], tangents: Any) -> tuple[Any, An
             raise TypeError(f"the tangent of an array must be one of its shape, {leaf.shape}")
     values, (pushed,) = differentiate(traced, list(filter(is_float, leaves)), [direction])
     changes = [
-        wrap(or_zero(tangent, kind.dtype), kind.weak) if kind.is_float else None
+        wrap(or_zero(tangent, Type(kind.dtype)), kind.weak) if kind.is_float else None
         for tangent, kind in zip(pushed, traced.kinds, strict=True)
     ]
     return traced.build(values), traced.results.build(changes, with_fixed=False)
@@ -75,7 +76,7 @@ def vjp(function: Any, primals: tuple[Any, ...]) -> tuple[Any, Callable[[Any], A
                 if weight is not None and slope is not None:
                     term = scaled(convert(weight, slope.type.dtype), slope)
                     total = plus(total, cast(term, kind.dtype))
-            gradients.append(wrap(or_zero(total, kind.dtype), kind.weak))
+            gradients.append(wrap(or_zero(total, Type(kind.dtype)), kind.weak))
         given = iter(gradients)
         return structure.build(next(given) if is_float(leaf) else None for leaf in leaves)
 

@@ -31,10 +31,6 @@ class _Call:
         if request.options.backend == "python":
             raise TraceError('backend="python" has no derivatives', "Use any other backend.")
         self.trace, self.arrays = function._find(arguments, request)
-        if self.trace.results.has_entries:
-            raise TypeError(
-                "jvp and vjp cannot take a function that returns a derivative in a table"
-            )
         self.kernel = self.trace.kernel
         self.result = running.run(self.trace, self.arrays)
         self.paths = [function._parameters.path_at(skipped + n) for n in range(len(primals))]
@@ -68,18 +64,15 @@ class _Call:
             array, type = hosts.as_array(
                 np.asarray(value) if isinstance(value, int | float) else value, name
             )
-            is_table = bool(kernel.input_types[position].shape)
+            core = kernel.input_types[position].sizes
             pairs = zip(type.shape[::-1], shape[::-1], strict=False)
             spreads = len(type.shape) <= len(shape) and all(m in (1, n) for m, n in pairs)
-            if type.shape != shape and (is_table or not spreads):
+            if not spreads or type.shape[len(type.shape) - len(core) :] != core:
                 raise ValueError(f"{name} has shape {type.shape}, where {shape} is needed")
-            is_numpy = isinstance(array, np.ndarray)
-            if not is_table and (type.shape or not is_numpy):
-                dtypes[position] = type.dtype
-            elif is_numpy:
+            if isinstance(array, np.ndarray) and not type.shape:
                 array = array.astype(dtypes[position])
-            elif type.dtype != dtypes[position]:
-                raise TypeError(f"{name} has dtype {type.dtype}, and not {dtypes[position]}")
+            else:
+                dtypes[position] = type.dtype
             arrays.append(array)
         return hosts.choose(arrays).call(kernel.with_dtypes(dtypes), arrays)
 
@@ -108,17 +101,16 @@ def vjp(function: Any, primals: tuple[Any, ...]) -> tuple[Any, Callable[[Any], A
     leaves, kernel = list(call.inputs()), call.kernel
     structure = flatten(call.primals, call.is_leaf())[1]
     wanted = tuple(sorted(n for _, _, n in leaves if n is not None and call.is_float(n)))
-    shape = kernel.batch_shape([tuple(array.shape) for array in call.arrays])
+    shapes = kernel.output_shapes([tuple(array.shape) for array in call.arrays])
 
     def pullback(cotangent: Any) -> Any:
         weights = for_numbers(call.trace.results, call.result, cotangent)
         given = {n: weight for n, weight in enumerate(weights) if weight is not None}
         if any(kernel.output_dtypes[n].kind != "f" for n in given):
             raise TypeError("a result that is not a float has no cotangent; give None")
-        extras = [("the cotangent", weight, shape) for weight in given.values()]
-        gradients: dict[int | None, Any] = {}
-        for part in kernel.vjp(wanted, tuple(given)):
-            gradients.update(zip(part.inputs, call.run(part.kernel, extras), strict=True))
+        extras = [("the cotangent", weight, shapes[n]) for n, weight in given.items()]
+        found = call.run(kernel.vjp(wanted, tuple(given)), extras) if wanted else []
+        gradients: dict[int | None, Any] = dict(zip(wanted, found, strict=True))
         return structure.build(gradients.get(position) for _, _, position in leaves)
 
     return call.result, pullback
