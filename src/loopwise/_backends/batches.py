@@ -3,11 +3,12 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from loopwise._backends.interface import Array, Batch
-from loopwise._ir.types import DType
+from loopwise._ir.types import DType, Shape
 
 _ALIGNMENT = 64  # a cache line, and what XLA needs to take a buffer over without a copy
 _WORTH_ALIGNING = 4096
@@ -16,12 +17,12 @@ _HUGE_PAGE = 2**21
 
 
 def broadcast_shape(
-    shapes: Sequence[tuple[int, ...]],
+    shapes: Sequence[Shape],
     names: Callable[[], Sequence[str | None]],
-    with_cores: Sequence[tuple[int, ...]] | None = None,
-) -> tuple[int, ...]:
+    with_cores: Sequence[Shape] | None = None,
+) -> Shape:
     """An error lists those that have names, in their shapes `with_cores`."""
-    shape: tuple[int, ...] = ()
+    shape: Shape = ()
     for own in shapes:
         if own == shape or not shape:
             shape = own
@@ -36,10 +37,15 @@ def broadcast_shape(
     return shape
 
 
-def empty(shape: tuple[int, ...], dtype: DType) -> Array:
-    size = math.prod(shape) * dtype.itemsize
-    if size > sys.maxsize // 2:  # for which NumPy would raise ValueError
+def require_addressable(shape: Shape, dtype: DType) -> int:
+    """The size in bytes. NumPy would raise `ValueError` for one that is beyond any memory."""
+    if (size := math.prod(shape) * dtype.itemsize) > sys.maxsize // 2:
         raise MemoryError(f"cannot allocate {size:,} bytes for {dtype} in the shape {shape}")
+    return size
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    size = require_addressable(shape, dtype)
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
     alignment = _HUGE_PAGE if size >= 2 * _HUGE_PAGE else _ALIGNMENT
@@ -48,12 +54,12 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 def prepare(
-    shape: tuple[int, ...],
+    shape: Shape,
     inputs: Sequence[Array],
     shared: Sequence[Array],
     dtypes: Sequence[DType],
     out: Sequence[Array | None],
-    shapes: Sequence[tuple[int, ...]] | None = None,
+    shapes: Sequence[Shape] | None = None,
     has_cores: bool = False,
 ) -> Batch:
     """Allocate the results that `out` does not hold, and copy the inputs that it would clobber.
@@ -73,7 +79,34 @@ def prepare(
     return Batch(shape, inputs, shared, outputs)
 
 
-def _fitting(array: Array, shape: tuple[int, ...]) -> Array:
+def read(array: Array, batch: Shape, core: Shape, start: int, stop: int) -> Array:
+    """A copy of what some elements get of an array that broadcasts to `batch + core`."""
+    whole = np.broadcast_to(array, batch + core)
+    if core:
+        rows, key = _rows(whole, batch, start, stop)
+        return np.array(rows[key], array.dtype.newbyteorder("="), order="C")
+    # `flat` takes at most 32 dimensions, and no array in memory has more that are not 1.
+    return whole.squeeze().flat[start:stop].astype(array.dtype.newbyteorder("="))
+
+
+def write(array: Array, batch: Shape, start: int, stop: int, values: Array) -> None:
+    if array.ndim == len(batch):
+        array.squeeze().flat[start:stop] = values
+    else:
+        rows, key = _rows(array, batch, start, stop)
+        rows[key] = values
+
+
+def _rows(array: Array, batch: Shape, start: int, stop: int) -> tuple[Array, Any]:
+    """A view, and the key that picks a range of elements out of it."""
+    try:
+        shape = math.prod(batch), *array.shape[len(batch) :]
+        return array.reshape(shape, copy=False), slice(start, stop)
+    except ValueError:
+        return array, np.unravel_index(np.arange(start, stop), batch)
+
+
+def _fitting(array: Array, shape: Shape) -> Array:
     if array.shape != shape:
         raise ValueError(f"'out' has shape {array.shape}, but the result has shape {shape}")
     return np.asarray(array)

@@ -29,8 +29,8 @@ T = TypeVar("T")
 # By name, so that a library is only imported if it is used. Each takes (name, map, target).
 _EXECUTABLES = {
     "native": "loopwise._backends.native.executable:NativeExecutable",
-    "numpy": "loopwise._backends.eager:EagerExecutable",
-    "torch": "loopwise._backends.eager_torch:TorchExecutable",
+    "numpy": "loopwise._backends.eager.executable:EagerExecutable",
+    "torch": "loopwise._backends.eager.torch:TorchExecutable",
     "jax": "loopwise._backends.xla:XlaExecutable",
 }
 
@@ -225,9 +225,7 @@ class Kernel:
             n for n, like in enumerate(self.summed_to) if like is not None and not is_batched[like]
         )
         body = dataclasses.replace(self.body, params=params)
-        node = Map(inputs=inputs, body=body)
-        if summed:
-            node.summed = summed
+        node = Map(inputs=inputs, body=body, summed=summed)
         program = optimise(Region(inputs, [node], node.define_outputs()))
         return Variant(self, program, order, count, summed)
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._backends.eager_standard import EagerEngine, StandardLibrary
+from loopwise._backends.eager.engine import EagerEngine
+from loopwise._backends.eager.standard import StandardLibrary
 from loopwise._backends.interface import Array
 from loopwise._backends.kernel import Kernel
 from loopwise._ir.types import STORED, DType

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from loopwise._backends.kernel import Kernel, Shape
 from loopwise._backends.xla.staging import stage

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from loopwise._backends.eager_torch import TorchEngine
+from loopwise._backends.eager.torch import TorchEngine
 from loopwise._backends.kernel import Kernel
 from loopwise._hosts.torch.tensors import CPU, TORCH_DTYPES, Tensor, as_numpy, common_device
 

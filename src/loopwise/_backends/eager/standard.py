@@ -1,4 +1,4 @@
-"""Runs kernels on the arrays of an Array API library, with only the standard's functions.
+"""An Array API library for the interpreter, with only the standard's functions.
 
 The standard cannot write to chosen places, and some arrays cannot be written at all, so whatever
 would be scattered is sorted and then read.
@@ -11,13 +11,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from loopwise._backends.eager import Interpreter, Piece
-from loopwise._backends.eager_operations import Booleans, Floats, Integers, Operations
-from loopwise._backends.interface import Failed
-from loopwise._backends.kernel import Kernel, Shape
+from loopwise._backends.batching import Places, indexed_first, sum_of_rows
+from loopwise._backends.eager.library import Piece
+from loopwise._backends.eager.operations import Booleans, Floats, Integers, Operations
 from loopwise._ir.numpy_namespace import NUMPY
-from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.types import FLOAT32, FLOAT64, INT64, DType
+from loopwise._ir.ops.primitive import Apply, Primitive
+from loopwise._ir.types import FLOAT32, FLOAT64, INT64, DType, Shape, Type
 
 
 class _StandardFloats(Floats):
@@ -35,6 +34,8 @@ class StandardLibrary:
     """A `Library` for the interpreter."""
 
     block_size = 2**20  # the device is unknown, and an accelerator needs a lot to be kept busy
+    block_entries = 2**25
+    writes_in_order = False
     operations_by_kind: ClassVar[dict[str, type[Operations]]] = {
         "b": Booleans,
         "i": Integers,
@@ -51,7 +52,7 @@ class StandardLibrary:
             self._operations[dtype] = self.operations_by_kind[dtype.kind](self, dtype)
         return self._operations[dtype]
 
-    def operation(self, node: Apply) -> Callable[..., Any]:
+    def elementwise(self, node: Apply) -> Callable[..., Any]:
         operations, primitive = self.operations(node.inputs[0].type.dtype), node.primitive
         if hasattr(type(operations), primitive.name):
             return functools.partial(getattr(operations, primitive.name), **node.params)
@@ -117,7 +118,25 @@ class StandardLibrary:
         return self.xp.zeros(shape, dtype=self.storage(dtype), device=self.device)
 
     def arange(self, size: int) -> Any:
-        return self.xp.arange(size, device=self.device)
+        return self.xp.arange(size, dtype=self.storage(INT64), device=self.device)
+
+    def copy(self, column: Any) -> Any:
+        return column  # nothing is ever written to
+
+    def coincide(self, a: Any, b: Any) -> bool:
+        return False
+
+    def clamp(self, indices: Any, size: int) -> Any:
+        return self.operations(INT64).clamp(indices, 0, size - 1)
+
+    def reduce(self, primitive: Primitive, x: Any, axes: Shape, dtype: DType) -> Any:
+        return getattr(self.operations(dtype), primitive.name.removeprefix("reduce_"))(x, axes)
+
+    def total(self, rows: Any, dtype: DType) -> Any:
+        return sum_of_rows(self.xp, self.cast(rows, dtype, self.widest_float))
+
+    def matmul(self, a: Any, b: Any, dtype: DType) -> Any:
+        return a @ b
 
     def all(self, condition: Any) -> bool:
         return bool(self.xp.all(condition))
@@ -128,83 +147,66 @@ class StandardLibrary:
     def take(self, column: Any, places: Any) -> Any:
         return self.xp.take(column, places, axis=0) if column.ndim else column
 
-    def assemble(self, size: int, dtypes: Sequence[DType], pieces: Sequence[Piece]) -> list[Any]:
+    def assemble(self, size: int, types: Sequence[Type], pieces: Sequence[Piece]) -> list[Any]:
         xp = self.xp
-        if not pieces or not dtypes:
-            return [self.zeros((), dtype) for dtype in dtypes]
         places = xp.concat([places for places, _ in pieces])
+        if not places.shape[0]:
+            return [self.zeros((size, *type.sizes), type.dtype) for type in types]
         order = xp.argsort(places)
         if places.shape[0] < size:  # the gaps read a zero from beyond the end
-            last, found = self.last_of_each(self.take(places, order), size)
+            last, found = self._last_of_each(self.take(places, order), size)
             order = xp.where(found, self.take(order, last), xp.full_like(last, places.shape[0]))
         columns = []
-        for n, dtype in enumerate(dtypes):
-            parts = [xp.broadcast_to(values[n], places.shape) for places, values in pieces]
-            columns.append(self.take(xp.concat([*parts, self.zeros((1,), dtype)]), order))
+        for n, type in enumerate(types):
+            parts = [xp.broadcast_to(values[n], (*at.shape, *type.sizes)) for at, values in pieces]
+            zero = self.zeros((1, *type.sizes), type.dtype)
+            columns.append(self.take(xp.concat([*parts, zero]), order))
         return columns
 
-    def last_of_each(self, ascending: Any, size: int) -> tuple[Any, Any]:
+    def get(self, x: Any, places: Places) -> Any:
+        view, at = indexed_first(self.xp, x, places)
+        if not at or not at[0].ndim:
+            return view[(*map(int, at), ...)]
+        position = at[0]
+        for index, size in zip(at[1:], view.shape[1:], strict=False):
+            position = position * size + index
+        rows = math.prod(view.shape[: len(at)])
+        return self.take(self.xp.reshape(view, (rows, *view.shape[len(at) :])), position)
+
+    def put(self, x: Any, places: Places, values: Any) -> Any:
+        return self._scatter(x, places, values, adds=False)
+
+    def add(self, x: Any, places: Places, values: Any, is_distinct: bool) -> Any:
+        if is_distinct:
+            return self.put(x, places, self.get(x, places) + values)
+        return self._scatter(x, places, values, adds=True)
+
+    def _scatter(self, x: Any, places: Places, values: Any, *, adds: bool) -> Any:
+        xp, size = self.xp, math.prod(x.shape)
+        if not math.prod(values.shape):
+            return x
+        positions = xp.reshape(self.get(xp.reshape(self.arange(size), x.shape), places), (-1,))
+        order = xp.argsort(positions, stable=True)
+        positions, terms = self.take(positions, order), self.take(xp.reshape(values, (-1,)), order)
+        last, found = self._last_of_each(positions, size)
+        new = self.take(self._running_sums(positions, terms) if adds else terms, last)
+        new = xp.reshape(new, x.shape)
+        return xp.where(xp.reshape(found, x.shape), x + new if adds else new, x)
+
+    def _running_sums(self, positions: Any, terms: Any) -> Any:
+        """Within each run of equal positions. Each pass reaches twice as far."""
+        xp, reach = self.xp, 1
+        while reach < positions.shape[0]:
+            differs = positions[reach:] != positions[:-reach]
+            if self.all(differs):
+                break
+            later = xp.where(differs, terms[reach:], terms[reach:] + terms[:-reach])
+            terms, reach = xp.concat([terms[:reach], later]), 2 * reach
+        return terms
+
+    def _last_of_each(self, ascending: Any, size: int) -> tuple[Any, Any]:
         """For each number below `size`, where it last occurs, and whether it does."""
         xp, wanted = self.xp, self.arange(size)
         last = xp.searchsorted(ascending, wanted, side="right") - 1
         last = xp.maximum(last, xp.zeros_like(last))
         return last, self.take(ascending, last) == wanted
-
-
-class EagerEngine:
-    """An `Engine`. Its sums use no reduction of the library's, so their order is fixed."""
-
-    def __init__(self, library: StandardLibrary) -> None:
-        self.library = library
-
-    def describe(self) -> dict[str, str]:
-        lanes = f"blocks of {self.library.block_size:,}, on {self.library.device}"
-        return {"lanes": lanes, "loops": "finished elements are dropped"}
-
-    def map(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
-        library, xp = self.library, self.library.xp
-        variant = kernel.variant([array.ndim for array in arrays])
-        shape = kernel.batch_shape([tuple(array.shape) for array in arrays])
-        size, count = math.prod(shape), variant.batched_count
-        dtypes = [param.type.dtype for param in kernel.body.params]
-        inputs = [library.as_column(*pair) for pair in zip(arrays, dtypes, strict=True)]
-        ordered = [inputs[n] for n in variant.order]
-        columns = [
-            xp.reshape(xp.broadcast_to(array, shape), (size,)) if array.ndim else array
-            for array in ordered[:count]
-        ]
-
-        def read(position: int, index: Shape) -> Any:
-            element = xp.broadcast_to(inputs[position], shape)[index]
-            return library.scalar(element, dtypes[position])
-
-        interpreter = Interpreter(library, variant.node.body)
-        result_dtypes = [result.type.dtype for result in kernel.body.results]
-        outputs = [[library.zeros((0,), dtype)] for dtype in result_dtypes]
-        for start, stop in interpreter.blocks(size):
-            block = [column[start:stop] if column.ndim else column for column in columns]
-            results = interpreter.run(start, stop, [*block, *ordered[count:]])
-            if isinstance(results, Failed):
-                raise variant.error(results, shape, read)
-            for parts, result in zip(outputs, results, strict=True):
-                parts.append(xp.broadcast_to(result, (stop - start,)))
-        return [
-            library.as_result(xp.reshape(xp.concat(parts), shape), dtype)
-            for parts, dtype in zip(outputs, result_dtypes, strict=True)
-        ]
-
-    def sum_to(self, array: Any, shape: Shape) -> Any:
-        xp = self.library.xp
-        if tuple(array.shape) == shape:
-            return array
-        if not math.prod(array.shape):
-            return xp.zeros(shape, dtype=array.dtype, device=self.library.device)
-        padded = (1,) * (array.ndim - len(shape)) + shape
-        summed_first = tuple(sorted(range(array.ndim), key=lambda axis: padded[axis] != 1))
-        rows = xp.reshape(xp.permute_dims(array, summed_first), (-1, math.prod(shape)))
-        with np.errstate(all="ignore"):
-            rows = xp.astype(rows, self.library.storage(self.library.widest_float))
-            while half := rows.shape[0] // 2:
-                pairs = rows[:half, :] + rows[half : 2 * half, :]
-                rows = xp.concat([pairs, rows[-1:, :]]) if rows.shape[0] % 2 else pairs
-            return xp.reshape(xp.astype(rows, array.dtype), shape)

@@ -7,15 +7,19 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from loopwise._backends.eager import EagerExecutable, Piece
-from loopwise._backends.eager_operations import Booleans, Floats, Integers, Operations
-from loopwise._backends.eager_standard import EagerEngine, StandardLibrary
-from loopwise._ir.types import FLOAT16, FLOAT32, FLOAT64, DType
+from loopwise._backends.batching import Places, indexed_first
+from loopwise._backends.eager.engine import EagerEngine
+from loopwise._backends.eager.executable import EagerExecutable
+from loopwise._backends.eager.library import Piece, scattered
+from loopwise._backends.eager.operations import Booleans, Floats, Integers, Operations
+from loopwise._backends.eager.standard import StandardLibrary
+from loopwise._ir.types import FLOAT16, FLOAT32, FLOAT64, DType, Shape, Type
 
 # Up to this size torch does not split an operation between threads. Where it splits decides which
 # elements take its scalar routines, and those round differently from its vector ones.
 _CPU_BLOCK = 2**15
 _ACCELERATOR_BLOCK = 2**22
+_ENTRIES_EACH = 64  # an element that holds more than this makes its block smaller
 
 
 class _StandardSpelling:
@@ -24,9 +28,16 @@ class _StandardSpelling:
     equal = staticmethod(torch.eq)
     bitwise_invert = staticmethod(torch.bitwise_not)
     permute_dims = staticmethod(torch.permute)
+    broadcast_arrays = staticmethod(torch.broadcast_tensors)
 
     def astype(self, x: Any, dtype: Any) -> Any:
         return x.to(dtype)
+
+    def max(self, x: Any, axis: Shape) -> Any:
+        return torch.amax(x, axis)
+
+    def min(self, x: Any, axis: Shape) -> Any:
+        return torch.amin(x, axis)
 
     def nonzero(self, x: Any) -> Any:
         return torch.nonzero(x, as_tuple=True)
@@ -74,6 +85,16 @@ class _Unsigned(Integers):
     def abs(self, x: Any) -> Any:
         return x
 
+    def max(self, x: Any, axes: Shape) -> Any:
+        return self._shifted(torch.amax(self._shifted(x), axes))
+
+    def min(self, x: Any, axes: Shape) -> Any:
+        return self._shifted(torch.amin(self._shifted(x), axes))
+
+    def _shifted(self, x: Any) -> Any:
+        """With the top bit flipped, they are in the order of signed integers."""
+        return x ^ -(2 ** (self.width - 1))
+
     def less(self, a: Any, b: Any) -> Any:
         return (a < b) ^ ((a ^ b) < 0)
 
@@ -113,6 +134,7 @@ class TorchLibrary(StandardLibrary):
     def __init__(self, device: Any) -> None:
         super().__init__(_StandardSpelling(), torch.device(device))
         self.block_size = _CPU_BLOCK if self.device.type == "cpu" else _ACCELERATOR_BLOCK
+        self.block_entries = _ENTRIES_EACH * self.block_size
 
     def storage(self, dtype: DType) -> Any:
         return getattr(torch, _held_as(dtype).name)
@@ -149,12 +171,46 @@ class TorchLibrary(StandardLibrary):
     def bitcast(self, column: Any, source: DType, target: DType) -> Any:
         return column.view(self.storage(target))
 
-    def assemble(self, size: int, dtypes: Sequence[DType], pieces: Sequence[Piece]) -> list[Any]:
-        columns = [self.zeros((size,), dtype) for dtype in dtypes]
-        for places, parts in pieces:
-            for column, part in zip(columns, parts, strict=True):
-                column[places] = part
-        return columns
+    def assemble(self, size: int, types: Sequence[Type], pieces: Sequence[Piece]) -> list[Any]:
+        return scattered(self, size, types, pieces)
+
+    def copy(self, column: Any) -> Any:
+        return column.clone(memory_format=torch.contiguous_format)
+
+    def coincide(self, a: Any, b: Any) -> bool:
+        return (a.data_ptr(), a.shape, a.stride()) == (b.data_ptr(), b.shape, b.stride())
+
+    def matmul(self, a: Any, b: Any, dtype: DType) -> Any:
+        if dtype.kind == "f" or self.device.type == "cpu":
+            return a @ b
+        # Other devices have no product of integer matrices.
+        terms = (a[..., k, None] * b[..., k, None, :] for k in range(a.shape[-1]))
+        return sum(terms, self.zeros((*a.shape[:-1], b.shape[-1]), dtype))
+
+    def get(self, x: Any, places: Places) -> Any:
+        view, at, flipped = self._window(x, places)
+        return view[at].flip(flipped) if flipped else view[at]
+
+    def put(self, x: Any, places: Places, values: Any) -> Any:
+        view, at, flipped = self._window(x, places)
+        view[at] = values.flip(flipped) if flipped else values
+        return x
+
+    def add(self, x: Any, places: Places, values: Any, is_distinct: bool) -> Any:
+        view, at, flipped = self._window(x, places)
+        values = values.flip(flipped) if flipped else values
+        if is_distinct:
+            view[at] += values
+        else:
+            view.index_put_(at, values, accumulate=True)
+        return x
+
+    def _window(self, x: Any, places: Places) -> tuple[Any, tuple[Any, ...], list[int]]:
+        """No slice can step backwards, so this also gives the window's axes to flip."""
+        slices = [at for at in places if isinstance(at, range)]
+        forwards = [at[::-1] if isinstance(at, range) and at.step < 0 else at for at in places]
+        flipped = [n - len(slices) for n, at in enumerate(slices) if at.step < 0]
+        return *indexed_first(self.xp, x, forwards), flipped
 
 
 class TorchEngine(EagerEngine):

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loopwise._ir.types import FLOAT64, INT32, INT64, DType
+from loopwise._ir.types import FLOAT64, INT32, INT64, DType, Shape
 
 if TYPE_CHECKING:
-    from loopwise._backends.eager_standard import StandardLibrary
+    from loopwise._backends.eager.standard import StandardLibrary
 
 
 class Operations:
@@ -37,13 +37,19 @@ class Operations:
     def bitcast(self, x: Any, *, dtype: DType) -> Any:
         return self.library.bitcast(x, self.dtype, dtype)
 
-    def index(self, table: Any, *indices: Any) -> Any:
-        xp, integers = self.xp, self.library.operations(INT64)
-        position: Any = 0
-        for index, size in zip(indices, table.shape, strict=True):
-            position = position * size + integers.clamp(index, 0, size - 1)
-        entries = self.library.take(xp.reshape(table, (-1,)), xp.reshape(position, (-1,)))
-        return xp.reshape(entries, position.shape)
+    def look_up(self, table: Any, position: Any) -> Any:
+        """`position` is clamped."""
+        flat = self.xp.reshape(self.library.clamp(position, table.shape[0]), (-1,))
+        return self.xp.reshape(self.library.take(table, flat), position.shape)
+
+    def sum(self, x: Any, axes: Shape) -> Any:
+        return self.xp.sum(x, axis=axes, dtype=x.dtype)
+
+    def max(self, x: Any, axes: Shape) -> Any:
+        return self.xp.max(x, axis=axes)
+
+    def min(self, x: Any, axes: Shape) -> Any:
+        return self.xp.min(x, axis=axes)
 
     def clamp(self, x: Any, low: float, high: float) -> Any:
         return self.xp.minimum(self.xp.maximum(x, self.number(low)), self.number(high))
@@ -54,6 +60,12 @@ class Operations:
 
 
 class Booleans(Operations):
+    def max(self, x: Any, axes: Shape) -> Any:
+        return self.xp.any(x, axis=axes)
+
+    def min(self, x: Any, axes: Shape) -> Any:
+        return self.xp.all(x, axis=axes)
+
     def less(self, a: Any, b: Any) -> Any:
         return ~a & b
 
@@ -89,7 +101,8 @@ class Integers(Operations):
 
     def integer_pow(self, base: Any, exponent: Any) -> Any:
         xp, one = self.xp, self.number(1)
-        result, exponent = xp.ones_like(base), self.maximum(exponent, self.number(0))
+        result = xp.ones_like(xp.broadcast_arrays(base, exponent)[0])
+        exponent = self.maximum(exponent, self.number(0))
         while not self.library.all(exponent == 0):
             result = xp.where((exponent & 1) != 0, result * base, result)
             base, exponent = base * base, self.bitwise_right_shift(exponent, one)
@@ -134,7 +147,7 @@ class Floats(Operations):
 
     def _power_of_two(self, n: Any) -> Any:
         """From a table, since a library's `pow` need not be exact. `n` is clamped."""
-        return self.index(self._powers_of_two, n - self.lowest_exponent)
+        return self.look_up(self._powers_of_two, n - self.lowest_exponent)
 
     @functools.cached_property
     def _powers_of_two(self) -> Any:
@@ -233,7 +246,7 @@ class Floats(Operations):
         result = xp.where((x == nearest) & (x < 0), self.number(math.nan), result)
         is_listed = (x == nearest) & (x > 0) & (x <= len(_FACTORIALS))
         position = self.cast(xp.where(is_listed, x, one), dtype=INT64) - 1
-        factorial = self.index(self.library.from_numpy(_FACTORIALS), position)
+        factorial = self.look_up(self.library.from_numpy(_FACTORIALS), position)
         return xp.where(size < 1e-20, one / x, xp.where(is_listed, factorial, result))
 
 

@@ -1,0 +1,62 @@
+"""What the backends that are an array library ask about the body of a map."""
+
+from collections.abc import Iterable, Iterator, Set
+
+from loopwise._ir.flow import closure, copies
+from loopwise._ir.graph import Node, Region, Undefined, Value
+from loopwise._ir.ops.structured import Branch, Call, Loop, Map
+
+
+def own_nodes(region: Region) -> Iterator[Node]:
+    """Those at any depth that the region's own elements run, and not those of inner maps."""
+    for node in region.nodes:
+        yield node
+        if not isinstance(node, Map):
+            for inner in node.regions:
+                yield from own_nodes(inner)
+
+
+def varying_values(body: Region, params: Iterable[Value], *, masked: bool = False) -> set[Value]:
+    """The values that may differ between the elements that run, given the parameters that do.
+
+    If elements that have left a loop are `masked`, and so still there, an array that they take
+    with them differs inside the loop too. Copying it to them on each trip would cost too much.
+    """
+    nodes = list(own_nodes(body))
+    successes = [node.outputs[-1] for node in nodes if isinstance(node, Call) and node.catches]
+    edges = (edge for node in nodes for edge in _spreads(node, masked))
+    return closure([*params, *successes], edges)
+
+
+def _spreads(node: Node, masked: bool) -> Iterator[tuple[Value, Value]]:
+    if not node.regions or isinstance(node, Map):
+        yield from ((value, output) for value in node.inputs for output in node.outputs)
+        return
+    yield from copies(node)
+    if isinstance(node, Loop):
+        exits = (*node.inputs[:2], node.body.results[0])
+        yield from ((value, output) for value in exits for output in node.outputs)
+        pairs = zip(node.outputs[1:], node.body.params[1:], strict=True)
+        yield from ((output, param) for output, param in pairs if masked and param.type.shape)
+    elif isinstance(node, Branch):
+        for output, *results in zip(node.outputs, *(a.results for a in node.regions), strict=True):
+            if not any(isinstance(result, Undefined) for result in results):
+                yield node.inputs[0], output
+
+
+def footprint(region: Region, varying: Set[Value]) -> int:
+    """About the most entries that one element holds at a time."""
+
+    def entries(values: Iterable[Value]) -> int:
+        return sum(value.type.size for value in values if value in varying)
+
+    live: set[Value] = {*region.results}
+    most = held = entries(live)
+    for node in reversed(region.nodes):
+        used = {*node.inputs, *(var for inner in node.regions for var in inner.captures())}
+        held += entries(used - live) + entries({*node.outputs} - live)
+        regions = () if isinstance(node, Map) else node.regions  # a map has blocks of its own
+        most = max(most, held + max((footprint(each, varying) for each in regions), default=0))
+        held -= entries(node.outputs)
+        live |= used
+    return most
