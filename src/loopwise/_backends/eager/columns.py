@@ -67,6 +67,11 @@ class Columns:
             return own
         return Held(self.library.copy(self.dense(column)), None, Right.OWNED)
 
+    def kept(self, column: Any, type: Type) -> Any:
+        """One that may outlive the region that it is in."""
+        is_lent = isinstance(column, Held) and column.right is Right.LENT
+        return self.owned(column, type) if is_lent else column
+
     def subset(self, column: Any, type: Type, chosen: Any) -> Any:
         """For some of the elements. If one is chosen twice, the column must not be owned."""
         take = self.library.take

@@ -9,7 +9,7 @@ import numpy as np
 from loopwise._backends import analysis
 from loopwise._backends.batching import Window
 from loopwise._backends.eager import maps
-from loopwise._backends.eager.columns import Columns, Held, Right, is_batched, lent
+from loopwise._backends.eager.columns import Columns, Held, is_batched, lent
 from loopwise._backends.eager.library import Library, Piece
 from loopwise._backends.eager.steps import steps
 from loopwise._backends.eager.totals import Totals
@@ -105,11 +105,9 @@ class Block:
         results = []
         for result in region.results:
             column = values[result] if isinstance(result, Var) else constant(result)
-            if type(column) is Held and column.right is not Right.FROZEN:
-                assert isinstance(result, Var)
+            if isinstance(result, Var):
                 values[result] = lent(column)  # it may be a result again
-                column = self.columns.owned(column, result.type)
-            results.append(column)
+            results.append(self.columns.kept(column, result.type))
         return results
 
     def node(
@@ -199,7 +197,7 @@ class Block:
             if not library.all(goes_on):
                 staying = library.places(goes_on, group.size)
                 if not pieces and not staying.shape[0]:
-                    return state
+                    return [*map(columns.kept, state, types)]
                 homes = homes or [x if type(x) is Held else None for x in state]
                 leave(library.places(~goes_on, group.size))
                 if not staying.shape[0]:

@@ -30,12 +30,14 @@ def steps(columns: Columns, region: Region, captures: Callable[[Region], list[Va
     ]
     last: dict[Value, int] = {var: n for n, node in enumerate(region.nodes) for var in node.outputs}
     last |= {value: n for n, used in enumerate([*uses, region.results]) for value in used}
-    # The last use of any view of a value, apart from one that is made by its own last use.
-    seen: dict[Value, int] = {}
+    reach: dict[Value, int] = {}  # the last use of any view of a value
+    seen: dict[Value, int] = {}  # the same, apart from a view that is the value's own last use
     for n, node in reversed(list(enumerate(region.nodes))):
-        if _is_view(node) and n < last[node.inputs[0]]:
+        if _is_view(node):
             source, view = node.inputs[0], node.outputs[0]
-            seen[source] = max(seen.get(source, 0), last[view], seen.get(view, 0))
+            reach[source] = max(reach.get(source, 0), end := max(last[view], reach.get(view, 0)))
+            if n < last[source]:
+                seen[source] = max(seen.get(source, 0), end)
 
     prepared = []
     for n, (node, used) in enumerate(zip(region.nodes, uses, strict=True)):
