@@ -183,14 +183,6 @@ def goes_complex(x):
     return x * 1j
 
 
-def uses_a_whole_array(x):
-    return x * TABLE
-
-
-def sums_an_array(x):
-    return x + TABLE.sum()
-
-
 def calls_an_unknown_function(x):
     return np.heaviside(x, 0.5)
 
@@ -219,12 +211,6 @@ def leaks_through_a_closure(x):
     return g()
 
 
-def fills_an_array(x):
-    a = np.zeros(2)
-    a[0] = x
-    return a[0]
-
-
 @pytest.mark.parametrize(
     ("function", "at", "saying"),
     [
@@ -250,20 +236,17 @@ def fills_an_array(x):
         (appends_through_a_method, "APPEND", "changes a list from outside"),
         (recurses, "recurses(x / 2)", "calls itself"),
         (tries, "try:", "`try` surrounds"),
-        (changes_length, "state", "'state' is a tuple on some paths and one of another size"),
+        (changes_length, "state", "'state' is a tuple of 1 on some paths and a tuple of 2"),
         (maybe_none, "best + 1", "'best' is a float64 on some paths and None"),
         (falls_off_the_end, "def falls_off", "returned value is a float64 on some paths and None"),
         (chooses_a_function, "[abs, round]", "on some paths"),
         (list_of_traced_length, "range(int(x))", "number of items"),
         (filters_a_list, "if v > 0", "filter depends on a traced value"),
         (goes_complex, "1j", "not a complex"),
-        (uses_a_whole_array, "x * TABLE", "does not support operators"),
-        (sums_an_array, "TABLE.sum()", "does not support .sum"),
         (calls_an_unknown_function, "heaviside", "heaviside cannot take traced(.|\n)*register"),
         (formats, 'f"{x}"', "message of an exception"),
         (yields, "halves()", "generator"),
         (leaks_through_a_closure, "lambda: v", "outside the branch"),
-        (fills_an_array, "a[0] = x", "cannot hold traced values"),
     ],
 )
 def test_refused(function, at, saying):

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._errors import TraceError
-from loopwise._ir.types import STORED
-from loopwise._syntax import calls, control, guards, iteration, opaque, writes
+from loopwise._syntax import calls, control, guards, iteration, local_arrays, opaque, writes
 from loopwise._syntax.deferred import Deferred, is_traced, raise_exception
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import (
@@ -20,11 +19,14 @@ from loopwise._syntax.objects import (
     contents,
     is_container,
     is_plain_instance,
+    reachable,
     usable,
 )
 from loopwise._syntax.session import LONGEST_UNROLLED, Unreachable, current
 from loopwise._syntax.source import has_user_methods, is_foreign
 from loopwise._trace.comparisons import equal, where
+from loopwise._trace.elementwise import Masked
+from loopwise._trace.positions import position_in
 from loopwise._trace.scalars import (
     Scalar,
     Traced,
@@ -34,7 +36,9 @@ from loopwise._trace.scalars import (
     is_scalar,
     kind_of,
 )
-from loopwise._trace.table import Table, position_in
+from loopwise._trace.storage import TracedArray
+from loopwise._trace.table import Table
+from loopwise._trace.values import is_array, operand, viewable
 from loopwise._trees import is_tuple
 
 _SHORT_LOOP = 16
@@ -53,7 +57,9 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
 
 def special_method(value: Any, name: str) -> MethodType | None:
     """A special method that is written in Python, bound to `value`."""
-    if isinstance(value, Traced | Table | Unusable) or is_foreign(type(value)):
+    if isinstance(value, Traced | TracedArray | Masked | Table | Unusable) or is_foreign(
+        type(value)
+    ):
         return None
     if not isinstance(_find_in_class(type(value), (name, None)), FunctionType):
         return None
@@ -152,14 +158,16 @@ def load_item(holder: Any, key: Any) -> Any:
     outside.expose(key)
     if isinstance(holder, Traced) and type(key) is tuple and not key:
         return holder
-    if isinstance(holder, Table) and isinstance(key, slice) and is_traced(key.start, key.stop):
+    if isinstance(holder, np.ndarray) and is_array(holder) and _has_traced_part(key):
+        entries = load_item(operand(holder), key)
+        is_view = isinstance(entries, TracedArray) and not entries.unchecked_view.is_whole
+        return load_item(viewable(holder), key) if is_view else entries
+    if isinstance(holder, Table | TracedArray) and isinstance(key, slice) and _has_traced_part(key):
         return iteration.part_of(holder, key)
-    if isinstance(holder, Table | iteration.Indexed):
+    if issubclass(type(holder), Traced | TracedArray | Masked | Table | iteration.Indexed):
         return holder[key]
     if method := special_method(holder, "__getitem__"):
         return calls.call(method, [key], {})
-    if type(holder) is np.ndarray and holder.dtype in STORED and is_traced(key):
-        return Table.of(holder)[key]
     if isinstance(key, Traced):
         if isinstance(holder, range):
             return holder.start + position_in(len(holder), key) * holder.step
@@ -178,8 +186,16 @@ def load_item(holder: Any, key: Any) -> Any:
             return outside.read(holder, _slice_of, (key.start, key.stop, key.step))
         return outside.read(holder, operator.getitem, key)
     if is_container(holder) or isinstance(holder, np.ndarray):
-        return current().heap.adopt(usable(holder[key]))
+        return local_arrays.adopt(usable(holder[key]))
     return opaque.call(operator.getitem, [holder, key], {})
+
+
+def _has_traced_part(key: Any) -> bool:
+    if isinstance(key, slice):
+        return is_traced(key.start, key.stop, key.step)
+    if isinstance(key, tuple):
+        return any(map(_has_traced_part, key))
+    return isinstance(key, Table | iteration.Part) or is_traced(key)
 
 
 def _slice_of(holder: Any, key: tuple[Any, ...]) -> Any:
@@ -211,7 +227,7 @@ def _pick(items: Sequence[Any], position: Scalar) -> Any:
         current().prefer_concrete(position, _SHORT_LOOP)
     if are_constants and all(map(guards.fits, items)):
         kind = common_kind(items)
-        return Table.of(np.array(items, kind.dtype), weak=kind.weak)[position]
+        return Table(operand(np.array(items, kind.dtype)), kind.weak)[position]
     return _search(items, position, 0, len(items))
 
 
@@ -228,21 +244,19 @@ def _search(items: Sequence[Any], position: Scalar, low: int, high: int) -> Any:
 
 def store_item(holder: Any, key: Any, value: Any) -> None:
     session = current()
-    if isinstance(holder, Table) and holder.kind.weak:
+    if isinstance(holder, Table):
         raise holder.refusal("assignment")  # it may be a slice of a long list, and so a copy
-    if isinstance(holder, Table) or session.heap.is_read_only(holder):
+    if session.heap.is_read_only(holder):
         raise side_effect("this writes to an array or a container from outside the function")
     session.outside.expose(key)
     if method := special_method(holder, "__setitem__"):
         calls.call(method, [key, value], {})
     elif isinstance(key, Traced) and type(holder) in (list, dict):
         _store_at_traced_key(holder, key, value)
-    elif isinstance(holder, np.ndarray) and is_traced(key, value):
-        raise TraceError(
-            "an array in an elementwise function cannot hold traced values",
-            "Use a list, such as [0.0] * n, which can be indexed and assigned to in the same way.",
-            _blame=blame(key, value),
-        )
+    elif issubclass(type(holder), TracedArray | Masked | iteration.Part):
+        holder[key] = value
+    elif isinstance(holder, np.ndarray) and _has_traced_part((key, value)):
+        raise session.heap.write_refusal([holder], blame(*reachable((key, value))))
     elif type(holder) in (list, dict) and not isinstance(key, slice):
         opaque.call(holder.__setitem__, [key, value], {}, only_moves=True)
     else:

@@ -18,8 +18,10 @@ from loopwise._syntax.session import current
 from loopwise._trace.builder import check
 from loopwise._trace.comparisons import where
 from loopwise._trace.conversions import to_index
+from loopwise._trace.elementwise import Masked
 from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY, native_operator
 from loopwise._trace.scalars import Traced, kind_of, value_of
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.table import Table
 
 Builtin = Callable[..., Any]
@@ -43,6 +45,8 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 
 
 def _len(value: Any, /) -> Any:
+    if isinstance(value, TracedArray) and value.clamped:
+        value = value.clamped()
     if isinstance(value, iteration.Indexed):
         return value.length
     if current().outside.holds(value):
@@ -135,8 +139,8 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 def _class_of(value: Any) -> Any:
     if isinstance(value, Table):
-        if value.kind.weak:  # a long list or tuple, which can also be read as it is
-            raise value.refusal("asking for its type")
+        raise value.refusal("asking for its type")  # upon which it is read as the list that it is
+    if isinstance(value, TracedArray | Masked):
         return np.ndarray
     if isinstance(value, Traced):
         return value.kind.type
@@ -156,7 +160,7 @@ def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
 
 
 def _hasattr(holder: Any, name: str, /) -> bool:
-    if isinstance(holder, Traced | Table):
+    if isinstance(holder, Traced | TracedArray | Table):
         return hasattr(_class_of(holder), name) or name == "__array_namespace__"
     return _getattr(holder, name, UNBOUND) is not UNBOUND
 

@@ -38,6 +38,8 @@ from loopwise._syntax.session import Unreachable, current
 from loopwise._syntax.source import FunctionNode, Owner, Source, is_foreign, owner_of
 from loopwise._trace.protocol import COMPARISONS
 from loopwise._trace.scalars import blame
+from loopwise._trace.storage import TracedArray
+from loopwise._trace.values import is_array, viewable
 from loopwise._trees import is_record
 
 Args = Sequence[Any]
@@ -144,6 +146,8 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return Deferred(function, *args, **kwargs)
     if isinstance(receiver, dict) and name == "get" and is_traced(args[:1]):
         return call(prelude.get, [receiver, *args], kwargs)
+    if is_array(receiver) and is_traced(args, kwargs) and hasattr(TracedArray, name):
+        return call(getattr(viewable(receiver), name), args, kwargs)
     if type(receiver) is list and name == "sort":
         return access.store_item(receiver, slice(None), call(sorted, [receiver, *args], kwargs))
     if isinstance(function, np.ufunc) and all("O" in each for each in function.types):

@@ -10,11 +10,11 @@ from loopwise._ir.ops.structured import Branch, Call, Loop, Reversal
 from loopwise._ir.types import INT64, Type
 from loopwise._syntax.frame import FLAGS, RESULT, RETURNED, Variables
 from loopwise._syntax.heap import Changes
-from loopwise._syntax.merge import Merger, Template, dtypes
+from loopwise._syntax.merge import Merger, Template, types
 from loopwise._syntax.objects import IRRELEVANT, UNBOUND, contents
-from loopwise._syntax.session import Session, Unreachable, current
+from loopwise._syntax.session import Remedy, Session, Unreachable, current
 from loopwise._trace.builder import Block
-from loopwise._trace.scalars import Scalar, Traced, value_of, wrap
+from loopwise._trace.scalars import Scalar, Traced, blame, value_of, wrap
 
 
 @dataclass
@@ -101,6 +101,9 @@ def branch(condition: Scalar, if_true: Callable[[], Any], if_false: Callable[[],
         templates.append(template)
     arms = []
     for side, path in enumerate(paths):
+        merger.note_path(
+            zip(templates, (slot[2][side] for slot in slots), strict=True), path.changes
+        )
         with session.inside(path.block):
             results = [
                 result
@@ -171,12 +174,13 @@ def loop(
     choice: Hashable | None,
     *,
     is_open: bool = False,
+    peeling: Remedy | None = None,
 ) -> Scalar:
     """Run `trip(step)` while it returns true, and tell whether `bound` cut that short.
 
     The body is traced again until the types of the variables that it changes have settled.
     `choice` names the loop, if it could be unrolled instead. The bound of one that `is_open` is
-    only a step limit.
+    only a step limit. `peeling` is the choice that would run its first trip beforehand.
     """
     session = current()
     step = Var(Type(INT64))
@@ -187,7 +191,7 @@ def loop(
         session.dependencies[step] = [bound]
     elif isinstance(enter, Traced):
         session.dependencies[step] = [enter.var]
-    merger = Merger(session, (step,), repeats=True)
+    merger = Merger(session, (step,), repeats=True, peeling=peeling)
     carried: dict[Hashable, _Carried] = {}
     while True:
         path, params = _trace_trip(merger, step, list(carried.values()), trip)
@@ -196,9 +200,9 @@ def loop(
 
     with session.inside(path.block):
         results = [value_of(path.result) if path.is_reachable else FALSE]
-        for slot in carried.values():
-            value = path.value(slot.holder, path.contents(slot.holder), slot.key)
-            results += merger.extract(slot.template, value, path.changes)
+        with merger.copies.between_trips():
+            for template, value in _at_end(carried, path):
+                results += merger.extract(template, value, path.changes)
     for slot in carried.values():
         inputs += merger.extract(slot.template, slot.initial, {})
     body = path.block.region([step, *params], results)
@@ -216,6 +220,13 @@ def reversal_of(bound: Value, *, is_open: bool) -> Reversal:
     return Reversal(options.gradient, options.checkpoints, most_steps, session.locate())
 
 
+def _at_end(carried: dict[Hashable, _Carried], path: Path) -> list[tuple[Template, Any]]:
+    return [
+        (slot.template, path.value(slot.holder, path.contents(slot.holder), slot.key))
+        for slot in carried.values()
+    ]
+
+
 def _trace_trip(
     merger: Merger, step: Var, carried: list[_Carried], trip: Callable[[Scalar], Scalar]
 ) -> tuple[Path, list[Var]]:
@@ -224,9 +235,8 @@ def _trace_trip(
     values = []
     with session.inside(block):
         for slot in carried:
-            own = [Var(Type(dtype)) for dtype in dtypes(slot.template)]
-            start = [slot.initial.var] if isinstance(slot.initial, Traced) else []
-            session.dependencies.update(dict.fromkeys(own, (step, *start)))
+            own = [Var(type) for type in types(slot.template)]
+            session.dependencies.update(dict.fromkeys(own, (step, *blame(slot.initial))))
             values.append((slot, merger.build(slot.template, iter(own))))
             params += own
 
@@ -264,7 +274,11 @@ def _widen(merger: Merger, carried: dict[Hashable, _Carried], path: Path) -> boo
             value = path.value(holder, after, key)
             old.setdefault((id(holder), key), slot.template)
             slot.template = merger.widen(slot.template, value, path.changes, _subject(holder, key))
-    return any(slot.template is not old[name] for name, slot in carried.items())
+    are_new = [
+        merger.note_path([(slot.template, slot.initial) for slot in carried.values()], {}),
+        merger.note_path(_at_end(carried, path), path.changes),
+    ]
+    return any(are_new) or any(slot.template is not old[name] for name, slot in carried.items())
 
 
 def changes_anything(path: Path) -> bool:
@@ -285,6 +299,7 @@ def catching(name: str, body: Callable[[], Any]) -> tuple[Any, Scalar]:
             "Return the new values instead.",
         )
     template = merger.widen(None, path.result, {}, "the result")
+    merger.note_path([(template, path.result)], {})
     with session.inside(path.block):
         region = path.block.region([], merger.extract(template, path.result, {}))
     *outputs, ok = session.append(Call(inputs=[], name=name, body=region, catches=True))

@@ -3,13 +3,19 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+import numpy as np
+
 from loopwise._errors import TraceError
 from loopwise._ir.graph import FALSE
 from loopwise._ir.ops.structured import Failure
 from loopwise._syntax.objects import Unusable, reachable
 from loopwise._syntax.session import Unreachable, current
+from loopwise._trace.elementwise import Masked
 from loopwise._trace.scalars import Traced, blame, value_of
+from loopwise._trace.storage import TracedArray
 from loopwise._trees import flatten
+
+_LARGEST_SHOWN = 64
 
 
 class Deferred(Unusable):
@@ -17,7 +23,8 @@ class Deferred(Unusable):
 
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self._function = function
-        self._leaves, self._structure = flatten((args, kwargs))
+        leaves, self._structure = flatten((args, kwargs))
+        self._leaves = [_entries(x) if isinstance(x, TracedArray) else x for x in leaves]
         objects = [leaf for leaf in self._leaves if not isinstance(leaf, Traced | Deferred)]
         if is_traced(objects):
             raise TraceError(
@@ -46,6 +53,13 @@ class Deferred(Unusable):
         )
 
 
+def _entries(array: Any) -> Any:
+    """A check's evidence is scalars, so a large array shows just its type."""
+    if array.size > _LARGEST_SHOWN:
+        return repr(array)
+    return Deferred(np.reshape, Deferred(np.array, list(array.ravel()), array.dtype), array.shape)
+
+
 def _known(leaf: Any, values: Iterator[Any]) -> Any:
     if isinstance(leaf, Deferred):
         return leaf.compute(values)
@@ -57,7 +71,7 @@ def _known(leaf: Any, values: Iterator[Any]) -> Any:
 def is_traced(*values: Any) -> bool:
     """Whether any of these holds something that is only known at run time."""
     inside = reachable(values, current().outside.holds)
-    return any(isinstance(each, Traced | Deferred) for each in inside)
+    return any(isinstance(each, Traced | TracedArray | Masked | Deferred) for each in inside)
 
 
 def raise_exception(exception: Any) -> NoReturn:

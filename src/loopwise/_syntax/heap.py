@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +13,7 @@ from loopwise._errors import Location, TraceError
 from loopwise._syntax.objects import contents, is_inert, reachable, refill
 from loopwise._trace.builder import Block, active
 from loopwise._trace.scalars import Scalar
+from loopwise._trace.storage import Storage
 
 Changes = dict[int, tuple[Any, dict[Any, Any]]]  # by id: an object and what it held
 
@@ -31,6 +32,8 @@ class Record:
     # Equal for the same object: a number, or for a copy a traced integer, or `None` if unknown.
     identity: Scalar = None
     blame: tuple[object, ...] = ()
+    maker: Hashable = None  # for a NumPy array, the choice that would have it traced
+    is_lent: bool = False  # whether a traced array may be a view of it
 
     @property
     def possibilities(self) -> frozenset[int]:
@@ -45,8 +48,9 @@ class _Journal:
 
 
 class Heap:
-    def __init__(self, is_outside: Callable[[Any], bool]) -> None:
+    def __init__(self, is_outside: Callable[[Any], bool], maker: Callable[[], Hashable]) -> None:
         self._is_outside = is_outside
+        self._maker = maker
         self._records: dict[int, Record] = {}
         self._merged: list[Record] = []
         self._iterators: list[Record] = []
@@ -68,15 +72,43 @@ class Heap:
         """Register whatever is new in a value that code outside the interpreter has made."""
         if is_inert(value):
             return value
-        for each in reachable(value, self._is_known):
-            if not (is_inert(each) or isinstance(each, tuple) or self._is_known(each)):
-                self.new(each)
-                if isinstance(each, np.ndarray) and id(each.base) in self._records:
-                    self.record(each).born = self.record(each.base).born  # a view is its base
+        for each in reachable(value, self.is_known):
+            if not (is_inert(each) or isinstance(each, tuple) or self.is_known(each)):
+                root = root_of(each)
+                if not self.is_known(root):
+                    self.record(self.new(root)).maker = (
+                        isinstance(root, np.ndarray) and self._maker()
+                    )
+                self.record(each).born = self.record(root).born  # a view is its base
         return value
 
-    def _is_known(self, value: Any) -> bool:
+    def is_known(self, value: Any) -> bool:
         return id(value) in self._records or self._is_outside(value)
+
+    def register(self, storage: Storage) -> int:
+        record = self.record(self.new(storage))
+        record.oldest_owner = -1  # its views go anywhere unseen
+        return record.born
+
+    def maker_of(self, array: Any) -> Hashable:
+        return self.record(root_of(array)).maker
+
+    def lend(self, array: Any) -> None:
+        self.record(root_of(array)).is_lent = True
+
+    def write_refusal(self, arrays: Sequence[Any], blame: Sequence[object]) -> TraceError:
+        if not arrays or any(self.is_read_only(root_of(each)) for each in arrays):
+            return TraceError(
+                "this writes to an array that may be from outside the function, and so read-only",
+                "Write to a .copy() of it, or write x = x + y for x += y.",
+                _blame=blame,
+            )
+        return TraceError(
+            "this array cannot take traced values, or be written to under traced control flow",
+            "Create it with np.zeros or np.array, with at least one dimension, and a dtype that is "
+            "bool, an integer, float32 or float64.",
+            _blame=[*blame, *map(self.maker_of, arrays)],
+        )
 
     def new_merged(
         self, copy: Any, sources: Sequence[Any], identity: Scalar, blame: tuple[object, ...]
@@ -146,7 +178,12 @@ class Heap:
         if self.is_read_only(holder):
             raise side_effect(f"using a {name} from outside the function may change it")
         blame = [each for j in self._journals if record.born < j.since for each in j.blame]
-        if record.is_spent or (self._journals and record.born < self._journals[-1].since):
+        is_older = self._journals and record.born < self._journals[-1].since
+        if isinstance(holder, np.ndarray):
+            root = self.record(root_of(holder))
+            if is_older or root.is_lent or root.is_outside:
+                raise self.write_refusal([holder], blame)
+        elif record.is_spent or is_older:
             raise TraceError(
                 f"how much of this {name} is used up or changed would depend on traced values",
                 "Make it where it is used, or keep its items in a list.",
@@ -159,6 +196,13 @@ class Heap:
         """Call when a traced value has stopped a loop: an iterator may draw from any other."""
         for record in self._iterators:
             record.is_spent = True
+
+
+def root_of(value: Any) -> Any:
+    """The array whose memory a NumPy array uses. Anything else is its own root."""
+    while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
+        value = value.base
+    return value
 
 
 def side_effect(what: str) -> TraceError:

@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
+
+import numpy as np
 
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant
@@ -11,17 +13,21 @@ from loopwise._ir.ops.structured import UNBOUNDED
 from loopwise._ir.types import INT64, UINT64
 from loopwise._syntax import access, calls, control
 from loopwise._syntax.objects import StandIn, is_container, is_inert, usable
-from loopwise._syntax.session import LONGEST_UNROLLED, current
+from loopwise._syntax.session import LONGEST_UNROLLED, Remedy, current
 from loopwise._syntax.source import has_user_methods
+from loopwise._trace import indexing
 from loopwise._trace.builder import check, emit
 from loopwise._trace.comparisons import logical_not, where
 from loopwise._trace.conversions import to_index
 from loopwise._trace.functions import clip, maximum
 from loopwise._trace.scalars import Scalar, Traced, blame, cast, value_of, wrap
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.table import Table
+from loopwise._trace.values import is_array, viewable
 
 Visit = Callable[[Any], None]
 ENDLESS = int(UNBOUNDED.value)  # the length of `itertools.count()`, told apart by `is`
+_LONGEST_UNROLLED_ARRAY = 16  # of concrete numbers
 
 
 class Exit(Protocol):
@@ -29,7 +35,7 @@ class Exit(Protocol):
 
     def has_left(self) -> Scalar: ...
 
-    def unless_left(self, trip: Callable[[], None]) -> None: ...
+    def unless_left(self, trip: Callable[[], Any]) -> None: ...
 
     def repeat(self, trip: Callable[[Scalar], Scalar]) -> None:
         """Loop until it is left, as `while True` does."""
@@ -79,18 +85,45 @@ class Range(Indexed):
         super().__init__(length, functools.partial(_term, self.start, self.step))
 
 
-def part_of(table: Table, bounds: slice) -> Indexed:
-    """`table[start:stop]`, with bounds that may be traced."""
-    if bounds.step is not None:
-        raise table.refusal("a slice with a step and traced bounds")
-    size = len(table)
+class Part(Indexed):
+    """`array[start:stop]` with traced bounds, which can be looped over, but has no shape."""
 
-    def clamped(bound: Scalar, default: int) -> Scalar:
-        bound = default if bound is None else to_index(bound)
-        return clip(where(bound < 0, clip(bound, -size, 0) + size, bound), 0, size)
+    description = "a slice whose length depends on traced values"
 
-    start, stop = clamped(bounds.start, 0), clamped(bounds.stop, size)
-    return Indexed(maximum(stop - start, 0), lambda position: table[start + position])
+    def __init__(self, array: Any, bounds: slice) -> None:
+        self._bounds = bounds.start, bounds.stop, bounds.step
+        if bounds.step is not None:
+            raise self.refusal()
+        size = len(array)
+
+        def clamped(bound: Scalar, default: int) -> Scalar:
+            bound = default if bound is None else to_index(bound)
+            return clip(where(bound < 0, clip(bound, -size, 0) + size, bound), 0, size)
+
+        start, stop = clamped(bounds.start, 0), clamped(bounds.stop, size)
+        super().__init__(maximum(stop - start, 0), lambda position: array[start + position])
+
+    def refusal(self, use: str = "") -> TraceError:
+        return indexing.varying_slice_error(*self._bounds)
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise self.refusal()
+
+    __setitem__ = __array__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise self.refusal()
+        raise AttributeError(f"an array has no attribute {name!r}")
+
+
+def part_of(array: Table | TracedArray, bounds: slice) -> Any:
+    part = indexing.unchecked_slice(array, bounds) if isinstance(array, TracedArray) else None
+    if part is None:
+        return Part(array, bounds)
+    if bounds.step is None:
+        part.clamped = lambda: Part(array, bounds)
+    return part
 
 
 def _term(start: Scalar, step: Scalar, position: Scalar) -> Scalar:
@@ -138,6 +171,14 @@ class IndexedIterator(Lazy):
 def as_indexed(value: Any) -> Indexed | None:
     if isinstance(value, Table):
         return Indexed(len(value), value.__getitem__)
+    is_long = type(value) is np.ndarray and is_array(value) and len(value) > _LONGEST_UNROLLED_ARRAY
+    if is_long and not current().prefers_concrete:
+        current().has_traced_early, value = True, viewable(value)
+    if isinstance(value, TracedArray):
+        if value.clamped:
+            part: Part = value.clamped()
+            return part
+        return Indexed(value.shape[0], functools.partial(indexing.row, value))
     if isinstance(value, range):
         numbers = value[: 2**63 - 1]
         return Indexed(len(numbers), functools.partial(_range_item, numbers))
@@ -209,7 +250,15 @@ def for_each(iterable: Any, visit: Visit, exit: Exit, node: Any) -> None:
             exit.repeat(trip)
             return
         if not can_unroll or (length > 1 and site not in session.pinned):
-            control.loop(value_of(length), True, trip, site)
+            peeling = None
+            if not isinstance(length, Traced):
+                peeling = Remedy("peel the first trip", session.site(node, length))
+            if peeling not in session.pinned:
+                control.loop(value_of(length), True, trip, site, peeling=peeling)
+                return
+            visit(sequence.item(0))
+            rest = value_of(length - 1), True, lambda step: trip(step + 1), site
+            exit.unless_left(lambda: control.loop(*rest))
             return
     for item in items(iterable):
         exit.unless_left(functools.partial(visit, item))

@@ -92,7 +92,7 @@ class _Exit:
     def has_left(self) -> Scalar:
         return self._frame.variables[JUMPED]
 
-    def unless_left(self, trip: Callable[[], None]) -> None:
+    def unless_left(self, trip: Callable[[], Any]) -> None:
         unless_jumped(self._frame, trip)
 
     def repeat(self, trip: Callable[[Scalar], Scalar]) -> None:

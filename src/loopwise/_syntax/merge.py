@@ -4,15 +4,26 @@ A template says what the paths have in common, and so which graph values tell th
 Templates only ever widen, which is why a loop's types settle.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from loopwise._ir.graph import TRUE, Undefined, Value
-from loopwise._ir.types import BOOL, INT64, DType
+from loopwise._ir.types import BOOL, INT64, Type
 from loopwise._syntax.heap import Changes
+from loopwise._syntax.merge_arrays import (
+    ArrayTemplate,
+    Copies,
+    Copy,
+    Held,
+    Window,
+    array_types,
+    content_of,
+    is_mergeable,
+    type_of,
+)
 from loopwise._syntax.objects import (
     IRRELEVANT,
     UNBOUND,
@@ -22,13 +33,14 @@ from loopwise._syntax.objects import (
     is_container,
     is_plain_instance,
 )
-from loopwise._syntax.session import Session
+from loopwise._syntax.session import Remedy, Session
 from loopwise._trace.scalars import (
     PYTHON_INT,
     Kind,
     Scalar,
     Traced,
     convert_leniently,
+    describe_array,
     describe_type,
     identical,
     is_scalar,
@@ -37,6 +49,7 @@ from loopwise._trace.scalars import (
     value_of,
     wrap,
 )
+from loopwise._trace.storage import Content, Stale, TracedArray
 from loopwise._trees import Layout
 
 
@@ -93,7 +106,8 @@ class Optional:
     inner: "Template"
 
 
-Template = Same | Number | Tree | Optional | None  # `None` until some path has a value
+# It is `None` until some path has a value.
+Template = Same | Number | ArrayTemplate | Tree | Optional | None
 
 
 def take_apart(session: Session, value: Any, changes: Changes) -> dict[Any, Any] | None:
@@ -108,17 +122,25 @@ def take_apart(session: Session, value: Any, changes: Changes) -> dict[Any, Any]
 class Merger:
     """Merges for one branch or loop. Create it before tracing the paths."""
 
-    def __init__(self, session: Session, blame: tuple[object, ...], repeats: bool = False) -> None:
+    def __init__(
+        self,
+        session: Session,
+        blame: tuple[object, ...],
+        repeats: bool = False,
+        peeling: Remedy | None = None,
+    ) -> None:
         self.session = session
         self.repeats = repeats
         self.blame = blame
         self.since = session.heap.tick()
+        self.copies = Copies(session.heap, self.since, blame)
+        self._peeling = peeling
 
     def widen(self, template: Template, value: Any, changes: Changes, subject: str) -> Template:
         """A template that also fits `value`: the very same one, if it already does."""
         if value is IRRELEVANT or is_conflict(template):
             return template
-        if template is None or isinstance(value, Conflict):
+        if template is None or isinstance(value, Conflict | Stale):
             return self._describe(value, changes)
         if isinstance(template, Same):
             if _is_same(template.value, value):
@@ -137,11 +159,29 @@ class Merger:
             return Optional(self.widen(template, _if_bound(value), changes, subject))
         if isinstance(template, Number) and is_scalar(value):
             return template.joined(Number.of(value))
+        if isinstance(template, Held) or (isinstance(template, Window) and template.fits(value)):
+            return template
+        if is_mergeable(value):
+            template = self._as_copy(template)
+            if is_conflict(template):
+                return template
+            if isinstance(template, Copy) and type_of(value).shape == template.type.shape:
+                return _if_stale(value, changes) or template.joined(value)
         if isinstance(template, Tree) and type(value) is template.layout.type:
             parts = take_apart(self.session, value, changes) or {}
             if tuple(parts) == template.layout.keys:
                 return self._widen_tree(template, value, parts, changes, subject)
         return Same(self._conflict(template, value, subject), {})
+
+    def _as_copy(self, template: Template) -> Template:
+        if isinstance(template, Window):
+            return self._copy_of(template.example, template.changes)
+        if isinstance(template, Same) and is_mergeable(template.value):
+            return self._copy_of(template.value, template.changes)
+        return template
+
+    def _copy_of(self, x: Any, changes: Changes) -> Template:
+        return _if_stale(x, changes) or Copy(self.session.heap.tick(), type_of(x)).joined(x)
 
     def _widen_tree(
         self, tree: Tree, value: Any, parts: dict[Any, Any], changes: Changes, subject: str
@@ -168,20 +208,23 @@ class Merger:
         return not self.repeats or all(each.born < self.since for each in heap.originals(value))
 
     def _conflict(self, template: Template, value: Any, subject: str) -> Conflict:
+        blame = self.blame
         if isinstance(template, Number):
-            first, second = describe_type(template.kind.type()), describe_type(value)
+            first = describe_type(template.kind.type())
+            blame += (self._peeling,) * is_mergeable(value)  # as in `s = 0`, then `s = s + row`
+        elif isinstance(template, Window | Copy):
+            first = describe_array(template.type)
         else:
             assert isinstance(template, Same | Tree)
-            example = template.value if isinstance(template, Same) else template.sources[0]
-            first, second = describe_type(example), describe_type(value)
-            if first == second:
-                sized = isinstance(template, Tree)
-                second = "one of another size or with other keys" if sized else "a different one"
+            first = _form(template.value if isinstance(template, Same) else template.sources[0])
+        if first == (second := _form(value)):
+            sized = isinstance(template, Tree)
+            second = "one of another size or with other keys" if sized else "a different one"
         return Conflict(
             f"{subject} is {first} on some paths and {second} on others",
-            "Where a traced value chooses the path, only numbers can differ. "
+            "Where a traced value chooses the path, only numbers can differ, and not shapes. "
             "Give every path a value of the same form, such as NaN in place of None.",
-            self.blame,
+            blame,
         )
 
     def _describe(self, value: Any, changes: Changes) -> Template:
@@ -190,6 +233,14 @@ class Merger:
     def _open(self, value: Any, changes: Changes) -> Template:
         if is_scalar(value):
             return Number.of(value)
+        if isinstance(value, Content):
+            return Held(Type(value.dtype, value.value.type.shape))
+        if isinstance(value, TracedArray):
+            if value.storage.block.is_open and value.fits is TRUE:
+                return Window(value, changes)
+            return self._copy_of(value, changes)
+        if isinstance(value, Stale):
+            return Same(value, changes)
         if value is UNBOUND:
             return Optional(None)
         if isinstance(value, MaybeBound):
@@ -201,7 +252,7 @@ class Merger:
 
     def _is_visible(self, value: Any) -> bool:
         """Whether a value exists outside the paths."""
-        if isinstance(value, Traced):
+        if isinstance(value, Traced | TracedArray | Content):
             return value.block.is_open
         if isinstance(value, MaybeBound):
             return self._is_visible(value.is_bound) and self._is_visible(value.value)
@@ -209,13 +260,35 @@ class Merger:
             return all(map(self._is_visible, value))
         return is_scalar(value) or self.session.heap.record(value).born < self.since
 
+    def note_path(self, values: Iterable[tuple[Template, Any]], changes: Changes) -> bool:
+        """Call with all that a path has, before building. Tells whether any aliasing is new."""
+        sources = [each for pair in values for each in self._copied(*pair, changes)]
+        return self.copies.note_path(sources)
+
+    def _copied(
+        self, template: Template, value: Any, changes: Changes
+    ) -> Iterator[tuple[Copy, Any]]:
+        if value is IRRELEVANT:
+            return
+        match template:
+            case Copy():
+                yield template, value
+            case Optional(inner):
+                yield from self._copied(inner, _if_bound(value), changes)
+            case Tree(children=children):
+                parts = take_apart(self.session, value, changes) or {}
+                for child, part in zip(children, parts.values(), strict=True):
+                    yield from self._copied(child, part, changes)
+
     def extract(self, template: Template, value: Any, changes: Changes) -> list[Value]:
         """The graph values for one path. Call it inside that path's block."""
         if value is IRRELEVANT:
-            return [Undefined(dtype) for dtype in dtypes(template)]
+            return [Undefined.of(type) for type in types(template)]
         match template:
             case Number(kind):
                 return list(convert_leniently(value, kind.dtype)[: 1 + template.may_not_fit])
+            case Held() | Window() | Copy():
+                return self.copies.extract(template, value, changes)
             case Optional(inner):
                 is_bound = value.is_bound if isinstance(value, MaybeBound) else value is not UNBOUND
                 return [value_of(is_bound), *self.extract(inner, _if_bound(value), changes)]
@@ -238,6 +311,8 @@ class Merger:
                 if template.may_not_fit:
                     number.fits = next(values)
                 return number
+            case Held() | Window() | Copy():
+                return self.copies.build(template, values)
             case Optional(inner):
                 return MaybeBound(wrap(next(values), weak=True), self.build(inner, values))
             case Tree(layout, children, sources, has_identity):
@@ -249,20 +324,37 @@ class Merger:
         return IRRELEVANT
 
 
-def dtypes(template: Template) -> list[DType]:
+def types(template: Template) -> list[Type]:
     match template:
         case Number(kind):
-            return [kind.dtype] + [BOOL] * template.may_not_fit
+            return [Type(kind.dtype)] + [Type(BOOL)] * template.may_not_fit
+        case Held() | Window() | Copy():
+            return array_types(template)
         case Optional(inner):
-            return [BOOL, *dtypes(inner)]
+            return [Type(BOOL), *types(inner)]
         case Tree(children=children):
-            held = [dtype for child in children for dtype in dtypes(child)]
-            return held + [INT64] * template.has_identity
+            held = [type for child in children for type in types(child)]
+            return held + [Type(INT64)] * template.has_identity
     return []
 
 
 def is_conflict(template: Template) -> bool:
-    return isinstance(template, Same) and isinstance(template.value, Conflict)
+    return isinstance(template, Same) and isinstance(template.value, Conflict | Stale)
+
+
+def _if_stale(x: Any, changes: Changes) -> Same | None:
+    if isinstance(x, TracedArray) and isinstance(content := content_of(x, changes), Stale):
+        error = content.refusal()
+        return Same(Conflict(error._cause, error._remedy, content.blame), {})
+    return None
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return f"{describe_type(value)} of {len(value)}"
+    if isinstance(value, dict):
+        return f"{describe_type(value)} with the keys {list(value)}"
+    return describe_type(value)
 
 
 def _is_same(a: Any, b: Any) -> bool:

@@ -13,7 +13,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from loopwise._errors import TraceError
+from loopwise._trace.elementwise import Masked
 from loopwise._trace.scalars import Scalar, Traced
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.table import Table
 from loopwise._trees import attributes, is_tuple
 
@@ -74,7 +76,8 @@ VALUES = (
 CONTAINERS = (list, dict, OrderedDict, set, frozenset)
 _INERT = (
     *VALUES,
-    *(Traced, Table, StandIn, slice, enum.Enum, MappingView, BaseException, super, types.CodeType),
+    *(Traced, TracedArray, Masked, Table),  # a storage sees to the writes to its arrays
+    *(StandIn, slice, enum.Enum, MappingView, BaseException, super, types.CodeType),
     *(type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType),
     *(np.ufunc, type(np.where), types.UnionType, types.GenericAlias),
 )

@@ -12,7 +12,7 @@ import numpy as np
 
 from loopwise._environment import describe
 from loopwise._errors import Location, TraceError
-from loopwise._syntax import access, calls, guards, writes
+from loopwise._syntax import access, calls, guards, local_arrays, writes
 from loopwise._syntax.deferred import Deferred
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import (
@@ -29,6 +29,7 @@ from loopwise._syntax.session import current
 from loopwise._syntax.source import has_user_methods, nested_codes
 from loopwise._trace.protocol import unregistered
 from loopwise._trace.scalars import Traced
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.table import Table
 
 _IMPURE_FUNCTIONS = (
@@ -60,12 +61,14 @@ def call(
         kwargs = {name: _with_callbacks(each) for name, each in kwargs.items()}
     watched = [(each, _state(each)) for each in reached if _watch(each)]
     try:
-        return session.heap.adopt(function(*args, **kwargs))
+        return local_arrays.adopt(function(*args, **kwargs))
     except (TypeError, AttributeError, ValueError) as error:
-        unknown = [each for each in reached if isinstance(each, Traced | Table | Deferred)]
+        unknown = [
+            each for each in reached if isinstance(each, Traced | TracedArray | Table | Deferred)
+        ]
         if not unknown or error is session.raised:
             raise
-        if isinstance(unknown[0], Traced):
+        if isinstance(unknown[0], Traced | TracedArray):
             raise unregistered(function, *unknown) from error
         raise unknown[0].refusal(describe(function)) from error
     finally:

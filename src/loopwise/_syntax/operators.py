@@ -4,12 +4,15 @@ import operator
 from collections.abc import MappingView
 from typing import Any
 
+import numpy as np
+
 from loopwise._errors import TraceError
 from loopwise._syntax import access, calls, iteration, opaque, prelude, writes
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.objects import is_container, is_inert, usable
 from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
-from loopwise._trace import comparisons
+from loopwise._trace import array_protocol, comparisons, reductions
+from loopwise._trace.elementwise import Masked, store_result
 from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY, native_operator
 from loopwise._trace.scalars import (
     PYTHON_BOOL,
@@ -20,7 +23,9 @@ from loopwise._trace.scalars import (
     is_scalar,
     kind_of,
 )
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.table import Table
+from loopwise._trace.values import is_array
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _ON_SCALARS = BINARY | COMPARISONS
@@ -36,8 +41,10 @@ def binary(name: str, a: Any, b: Any) -> Any:
     are_scalars = is_scalar(a) and is_scalar(b) and name in _ON_SCALARS
     if are_scalars and type(a) in _PLAIN_SCALARS and type(b) in _PLAIN_SCALARS:
         return _on_scalars(name, a, b)
+    if _are_array_operands(a, b):
+        return array_protocol.ON_ARRAYS[name](a, b)
     for operand in (a, b):
-        if isinstance(usable(operand), Table):
+        if isinstance(usable(operand), Table | iteration.Part):
             raise operand.refusal("operators")
     if isinstance(a, str | Deferred) and name in ("add", "mod") and is_traced(a, b):
         return Deferred(native_operator(name), a, b)
@@ -62,6 +69,14 @@ def binary(name: str, a: Any, b: Any) -> Any:
     return opaque.call(native_operator(name), [a, b], {}, only_moves=name in ("add", "mul", "or"))
 
 
+def _are_array_operands(a: Any, b: Any) -> bool:
+    """Whether an operator acts on the entries of arrays, and NumPy cannot do it by itself."""
+    has_array = any(isinstance(x, TracedArray | Masked | np.ndarray) for x in (a, b))
+    if not has_array or not all(map(array_protocol.is_operand, (a, b))):
+        return False
+    return is_traced(a, b) or isinstance(a, Table) or isinstance(b, Table)
+
+
 def _compare_by_items(a: Any, b: Any) -> bool:
     are_alike = any(isinstance(a, cls) and isinstance(b, cls) for cls in (list, tuple))
     return are_alike and is_traced(a, b)
@@ -81,6 +96,10 @@ def _on_scalars(name: str, a: Scalar, b: Scalar) -> Scalar:
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
+    if isinstance(a, TracedArray | Masked):
+        return store_result(a, binary(name, a, b))
+    if isinstance(a, np.ndarray) and _are_array_operands(a, b):
+        raise current().heap.write_refusal([a], blame(b))
     if method := access.special_method(a, f"__i{name}__"):
         if (result := calls.call(method, [b], {})) is not NotImplemented:
             return result
@@ -92,7 +111,9 @@ def in_place(name: str, a: Any, b: Any) -> Any:
 def unary(name: str, value: Any) -> Any:
     if is_scalar(value) and not (_is_python_number(value) and type(value) is not bool):
         return UNARY[name](value)
-    if isinstance(value, Table):
+    if isinstance(value, TracedArray | Masked):
+        return native_operator(name)(value)
+    if isinstance(value, Table | iteration.Part):
         raise value.refusal("operators")
     if method := access.special_method(value, f"__{name}__"):
         return calls.call(method, [], {})
@@ -102,6 +123,8 @@ def unary(name: str, value: Any) -> Any:
 def truth(value: Any) -> Scalar:
     if is_scalar(value):
         return comparisons.truth(value) if isinstance(value, Traced) else bool(value)
+    if isinstance(value, TracedArray):
+        return array_protocol.truth(value)
     if current().outside.holds(value):
         return current().outside.read(value, _is_true)
     for name in ("__bool__", "__len__"):
@@ -142,13 +165,31 @@ def is_same(a: Any, b: Any) -> Scalar:
             return answer
     if isinstance(a, Table) and isinstance(b, Table) and a is not b:
         raise a.refusal("`is`")
+    if is_array(a) and is_array(b) and a is not b and _may_share(a, b):
+        raise TraceError(
+            "whether these are the same array is not known while compiling",
+            "Compare what they hold, or keep a flag.",
+            _blame=[each for x in (a, b) if isinstance(x, TracedArray) for each in x.storage.blame],
+        )
     if type(a) is type(b):
         session.outside.pin(a)
         session.outside.pin(b)
     return a is b
 
 
+def _may_share(a: Any, b: Any) -> bool:
+    storages = [x.storage for x in (a, b) if isinstance(x, TracedArray)]
+    if any(each.concrete for each in storages):
+        return True
+    if len(storages) < 2:
+        return False
+    return storages[1] in (storages[0], *storages[0].aliases) or all(s.is_outside for s in storages)
+
+
 def contains(container: Any, item: Any) -> Scalar:
+    is_whole = is_array(container) and not getattr(container, "clamped", None)
+    if is_whole and _are_array_operands(container, item) and not isinstance(container, Table):
+        return truth(reductions.any(binary("eq", container, item)))
     if method := access.special_method(container, "__contains__"):
         return truth(calls.call(method, [item], {}))
     outside = current().outside

@@ -22,6 +22,7 @@ from loopwise._syntax.objects import VALUES, is_container, is_plain_instance, re
 from loopwise._syntax.source import Owner, has_user_methods, owner_of
 from loopwise._trace.builder import untraced
 from loopwise._trace.scalars import Kind, cast, identical, is_scalar, kind_of, wrap
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.table import Table
 from loopwise._trees import Layout, is_record
 
@@ -244,7 +245,8 @@ class Outside:
             if (compute_dtype := self._session.compute_dtype) is not None:
                 dtype, weak = compute_dtype, False
         if type.shape:
-            return Table(var, Kind(dtype, weak))
+            array = TracedArray.from_outside(var, dtype)
+            return Table(array, weak) if isinstance(value, list | tuple) else array
         with self._session.inside(self._session.root):
             return wrap(cast(var, dtype), weak)
 

@@ -9,17 +9,20 @@ import numpy as np
 
 from loopwise._environment import describe
 from loopwise._errors import TraceError
-from loopwise._syntax import access, calls, iteration, opaque, prelude
+from loopwise._syntax import access, calls, iteration, local_arrays, opaque, prelude
 from loopwise._syntax.builtin_functions import interpreted
 from loopwise._syntax.deferred import is_traced
 from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
 from loopwise._trace import conversions, python_numbers
 from loopwise._trace.builder import ACTIVE
-from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
+from loopwise._trace.numpy_spellings import NUMPY_CREATION, NUMPY_SPELLINGS
 from loopwise._trace.scalars import blame, is_scalar
 from loopwise._trace.table import Table
 
 Implementation = Callable[..., Any]
+
+# What happened to be in memory would be compiled in, and make a new program each time.
+_REPEATABLE: dict[Any, Implementation] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 
 
 def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Implementation:
@@ -29,14 +32,19 @@ def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Impl
         if ACTIVE.get() is None:
             return op(*args, **kwargs)
         given = [*args, *kwargs.values()]
-        if is_traced(given) or any(isinstance(each, Table | Iterator | range) for each in given):
+        lazy = Table | iteration.Part if is_numpy else Table | Iterator | range
+        if is_traced(given) or any(isinstance(each, lazy) for each in given):
             return traced_call(op, on_traced, args, kwargs)
+        if op in NUMPY_CREATION:
+            large = local_arrays.if_large(lambda: on_traced(*args, **kwargs))
+            if large is not None:
+                return large
         is_typed = any(isinstance(each, np.generic) for each in args)
         keeps_departures = not is_numpy or isinstance(op, np.ufunc)  # on dtypes and on bools
         if is_typed and keeps_departures and all(map(is_scalar, given)):
             return traced_call(op, on_traced, args, kwargs)
         try:
-            return opaque.call(op, args, kwargs)
+            return opaque.call(_REPEATABLE.get(op, op), args, kwargs)
         except (ValueError, OverflowError, ZeroDivisionError):
             if is_numpy or current().is_trying or not all(map(is_scalar, args)):
                 raise
@@ -52,7 +60,7 @@ def traced_call(op: Any, on_traced: Implementation, args: Any, kwargs: Any) -> A
         if "argument" in str(error):
             raise TraceError(
                 f"{describe(op)} does not take these arguments on traced values ({error})",
-                "Pass just its operands, by position.",
+                "Pass its operands by position, and only the options that loopwise.xp has.",
                 _blame=blame(*args),
             ) from None
         raise

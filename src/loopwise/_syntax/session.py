@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -51,14 +51,28 @@ class LoopSite:
     trips: int | None
 
 
+@dataclass(frozen=True)
+class Remedy:
+    """A choice that an error can blame by name, since it unrolls nothing."""
+
+    action: Literal["trace the arrays made here", "peel the first trip"]
+    site: LoopSite
+
+
 class Session(Builder):
-    def __init__(self, options: Options, history: History | None, pinned: set[Hashable]) -> None:
+    def __init__(
+        self,
+        options: Options,
+        history: History | None,
+        pinned: set[Hashable],
+        prefers_concrete: bool = False,
+    ) -> None:
         super().__init__(options)
         self.environment = current_environment()
         self.has_registrations = history is not None and bool(self.environment._registry_key())
         self.compute_dtype = options.compute_dtype
         self.outside = Outside(self, history)
-        self.heap = Heap(self.outside.holds)
+        self.heap = Heap(self.outside.holds, self.array_site)
         self.position: Position | None = None
         self.callers: tuple[Position | None, ...] = ()
         self.origin = Location("<unknown>", 0, "", "")
@@ -74,6 +88,9 @@ class Session(Builder):
         self.choices: dict[Var, Hashable] = {}
         self.dependencies: dict[Var, Sequence[Value]] = {}  # of loops' parameters
         self.unrolled_trips = 0
+        # Local arrays are traced as soon as that keeps the graph small, unless that has failed.
+        self.prefers_concrete = prefers_concrete
+        self.has_traced_early = False
 
     def at(self, frame: Frame, node: Any) -> None:
         if not frame.source.is_library:
@@ -89,6 +106,10 @@ class Session(Builder):
 
     def site(self, node: Any, trips: int | None) -> LoopSite:
         return LoopSite((*(caller and caller.node for caller in self.callers), node), trips)
+
+    def array_site(self) -> Remedy:
+        node = self.position and self.position.node
+        return Remedy("trace the arrays made here", self.site(node, None))
 
     def count_unrolled_trip(self) -> None:
         self.unrolled_trips += 1
@@ -166,19 +187,28 @@ def with_retries(trace: Callable[[Session], T], options: Options, history: Histo
     """Trace, pinning the choices that stand in the way, until it works or none is left."""
     pinned: set[Hashable] = set()
     previous: BaseException | None = None
+    first_failure: BaseException | None = None  # set once concrete arrays are preferred
+    has_traced_early = False
     while True:
-        session = Session(options, history, pinned)
+        session = Session(options, history, pinned, prefers_concrete=first_failure is not None)
         try:
             with session.activated(), np.errstate(all="ignore"):
                 return trace(session)
         except Exception as caught:
-            error = _reported(caught, session)
+            error: BaseException = _reported(caught, session)
+        blamed = vars(error).pop("_blame", ())
+        remedies: set[Hashable] = {each for each in blamed if isinstance(each, Remedy)} - pinned
+        others = session.choices_behind(blamed)
+        choices = (others or remedies) if first_failure else (remedies or others)
+        has_traced_early |= session.has_traced_early or bool(remedies and others)
         if session.unrolled_trips > _UNROLLED_TRIPS:
-            raise previous or error
-        if not (choices := session.choices_behind(vars(error).pop("_blame", ()))):
-            raise error
-        pinned |= choices
-        previous = error
+            error, choices = previous or error, set()
+        if choices:
+            pinned, previous = pinned | choices, error
+        elif has_traced_early and not first_failure:
+            pinned, previous, first_failure = set(), None, error
+        else:
+            raise first_failure or error
 
 
 def _reported(error: Exception, session: Session) -> Exception:

@@ -27,6 +27,7 @@ from loopwise._syntax import (
 from loopwise._syntax.frame import JUMPED, Frame
 from loopwise._syntax.session import current
 from loopwise._trace.builder import untraced
+from loopwise._trace.storage import TracedArray
 
 
 def execute(block: Sequence[ast.stmt], frame: Frame) -> None:
@@ -80,7 +81,19 @@ def _place(target: ast.expr, frame: Frame) -> tuple[Callable[[], Any], Callable[
         key = expressions.evaluate(target.slice, frame)
         load, store = access.load_item, access.store_item
     current().at(frame, target)
-    return lambda: load(holder, key), lambda new: store(holder, key, new)
+    loaded = None
+
+    def load_and_keep() -> Any:
+        nonlocal loaded
+        return (loaded := load(holder, key))
+
+    def store_unless_done(new: Any) -> None:
+        """In `x[1:] += y`, the operator has already written through the view."""
+        are_arrays = isinstance(new, TracedArray) and isinstance(holder, TracedArray)
+        if not (are_arrays and new is loaded and new.storage is holder.storage):
+            store(holder, key, new)
+
+    return load_and_keep, store_unless_done
 
 
 def _assign(node: ast.Assign, frame: Frame) -> None:

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._errors import TraceError
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Primitive
 from loopwise._ir.types import BOOL, INT64
 from loopwise._trace import arithmetic, comparisons
 from loopwise._trace.builder import emit
 from loopwise._trace.comparisons import equal, greater, less, not_equal, where
-from loopwise._trace.conversions import astype, float_dtype_for
+from loopwise._trace.conversions import float_dtype_for
 from loopwise._trace.scalars import (
     PYTHON_FLOAT,
     PYTHON_INT,
@@ -27,7 +26,6 @@ from loopwise._trace.scalars import (
     is_scalar,
     kind_of,
     promote,
-    strong,
     value_of,
     wrap,
 )
@@ -149,34 +147,18 @@ def imag(x: Scalar, /) -> Scalar:
     return wrap(convert(0, kind.dtype), kind.weak)
 
 
-def asarray(obj: Scalar, /, dtype: Any = None, *, device: Any = None, copy: Any = None) -> Scalar:
-    if not is_scalar(obj):
-        raise TraceError(
-            "traced values cannot be gathered into an array",
-            "Keep them in a list or a tuple, which can be indexed in the same way.",
-        )
-    return strong(obj) if dtype is None else astype(obj, dtype)
-
-
-def full_like(x: Scalar, /, fill_value: Scalar, dtype: Any = None, *, device: Any = None) -> Scalar:
-    return astype(fill_value, kind_of(x).dtype if dtype is None else dtype)
-
-
-def zeros_like(x: Scalar, /, dtype: Any = None, *, device: Any = None) -> Scalar:
-    return full_like(x, 0, dtype)
-
-
-def ones_like(x: Scalar, /, dtype: Any = None, *, device: Any = None) -> Scalar:
-    return full_like(x, 1, dtype)
-
-
 def dtype_of(value: Any) -> Any:
     """The dtype of a scalar or an array. Anything else is taken to name a dtype."""
     if isinstance(value, np.generic | np.ndarray):
         return value.dtype
     if is_scalar(value):
         return kind_of(value).dtype
-    return value.kind.dtype if isinstance(getattr(value, "kind", None), Kind) else value
+    if isinstance(getattr(value, "kind", None), Kind):
+        return value.kind.dtype
+    if hasattr(value, "shape") and not isinstance(value, type | np.dtype):
+        value = value.dtype
+    is_foreign = type(value).__name__.lower() == "dtype" and not isinstance(value, np.dtype)
+    return np.dtype(str(value).rpartition(".")[2]) if is_foreign else value  # as "torch.int8"
 
 
 def finfo(type: Any, /) -> Any:

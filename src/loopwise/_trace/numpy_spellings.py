@@ -1,24 +1,56 @@
-"""NumPy's names for the functions on scalars. Their results are never Python numbers."""
+"""NumPy's names for the functions on traced values. Their results are never Python numbers."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from loopwise._ir.types import COMPUTED
-from loopwise._trace import arithmetic, conversions, functions, python_numbers
+from loopwise._trace import (
+    arithmetic,
+    conversions,
+    creation,
+    functions,
+    indexing,
+    library,
+    linear_algebra,
+    manipulation,
+    python_numbers,
+)
+from loopwise._trace.elementwise import on_entries, store_result
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
+from loopwise._trace.values import is_array, kind_of_any, operand, shape_of, viewable
 from loopwise._trees import map_leaves
 
 
-def _spelling(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+def _spelling(function: Callable[..., Scalar]) -> Callable[..., Any]:
     def spelled(*args: Any, **kwargs: Any) -> Scalar:
         if all(is_scalar(x) and kind_of(x).weak for x in args):
             args = tuple(map(strong, args))
         return map_leaves(strong, function(*args, **kwargs))
 
-    return spelled
+    return on_entries(spelled)
+
+
+def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if out is None:
+            return result
+        outs = out if isinstance(out, tuple) else (out,)
+        if isinstance(result, tuple):
+            return tuple(store_result(*pair) for pair in zip(outs, result, strict=True))
+        return store_result(*outs, result)
+
+    return call
+
+
+def multiply(a: Any, b: Any, /) -> Any:
+    """A product of masks stays one, where integers in its place would index other entries."""
+    are_masks = all(is_array(x) and kind_of_any(x).is_bool for x in (a, b))
+    return on_entries(arithmetic.bitwise_and if are_masks else arithmetic.multiply)(a, b)
 
 
 def _as_float(x: Scalar) -> Scalar:
@@ -33,8 +65,8 @@ def _clip(a: Scalar, a_min: Scalar = None, a_max: Scalar = None, **bounds: Scala
     return functions.clip(strong(a), **{"min": a_min, "max": a_max, **bounds})
 
 
-def _constructor(dtype: Any) -> Callable[[Scalar], Scalar]:
-    return lambda x, /: conversions.astype(x, dtype)
+def _constructor(dtype: Any) -> Callable[[Any], Any]:
+    return lambda x, /: creation.asarray(x, dtype)
 
 
 def _degrees(x: Scalar, /) -> Scalar:
@@ -57,27 +89,96 @@ _FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     **dict.fromkeys(("round", "around"), _round),
     **dict.fromkeys(("degrees", "rad2deg"), _degrees),
     **dict.fromkeys(("radians", "deg2rad"), _radians),
-    **dict.fromkeys(("asarray", "array"), functions.asarray),
     "clip": _clip,
     "fabs": lambda x, /: arithmetic.absolute(_as_float(x)),
     "fmax": _ignoring_nan("maximum"),
     "fmin": _ignoring_nan("minimum"),
     "modf": lambda x, /: python_numbers.modf(_as_float(x)),
     "divmod": arithmetic.divide_with_remainder,
-    "astype": conversions.astype,
-    "full_like": functions.full_like,
-    "zeros_like": functions.zeros_like,
-    "ones_like": functions.ones_like,
 }
 
+
+def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+    return _at_least(ndmin, creation.asarray(object, dtype, copy=copy))
+
+
+def _at_least(ndim: int, x: Any) -> Any:
+    shape = shape_of(x := viewable(x))
+    return manipulation.reshape(x, (1,) * (ndim - len(shape)) + shape) if ndim > len(shape) else x
+
+
+def _hstack(tup: Any) -> Any:
+    arrays = [_at_least(1, operand(x)) for x in tup]
+    return manipulation.concat(arrays, int(bool(arrays) and arrays[0].ndim > 1))
+
+
+def _column_stack(tup: Any) -> Any:
+    arrays = [operand(x) for x in tup]
+    columns = [x if len(shape_of(x)) > 1 else manipulation.reshape(x, (-1, 1)) for x in arrays]
+    return manipulation.concat(columns, 1)
+
+
+def _diag(v: Any, k: int = 0) -> Any:
+    shape = shape_of(v := viewable(v))
+    if len(shape) == 2:
+        return manipulation.diagonal(v, k)
+    if len(shape) != 1:
+        raise ValueError("diag takes a vector or a matrix")
+    matrix = creation.zeros((shape[0] + abs(k),) * 2, v.dtype)
+    along = creation.arange(shape[0])
+    indexing.set_item(matrix, (along + max(-k, 0), along + max(k, 0)), v)
+    return matrix
+
+
+def _outer(a: Any, b: Any) -> Any:
+    return linear_algebra.outer(*(manipulation.reshape(operand(x), -1) for x in (a, b)))
+
+
+def _add_at(a: Any, indices: Any, b: Any, /) -> None:
+    indexing.add_at(viewable(a), indices, b)
+
+
+_OF_ARRAYS: dict[str, Callable[..., Any]] = {
+    **library.FUNCTIONS,
+    "array": _array,
+    "asanyarray": creation.asarray,
+    "copy": manipulation.copied,
+    "identity": lambda n, dtype=None: creation.eye(n, dtype=dtype),
+    "ravel": manipulation.ravel,
+    "swapaxes": manipulation.swapaxes,
+    "diagonal": manipulation.diagonal,
+    "diag": _diag,
+    "atleast_1d": lambda x, /: _at_least(1, x),
+    "atleast_2d": lambda x, /: _at_least(2, x),
+    "hstack": _hstack,
+    "vstack": lambda tup: manipulation.concat([_at_least(2, operand(x)) for x in tup]),
+    "column_stack": _column_stack,
+    "amax": library.FUNCTIONS["max"],
+    "amin": library.FUNCTIONS["min"],
+    "dot": linear_algebra.dot,
+    "outer": _outer,
+    "shape": lambda a: shape_of(operand(a)),
+    "ndim": lambda a: len(shape_of(operand(a))),
+    "size": lambda a: math.prod(shape_of(operand(a))),
+}
+_SPELLED = {name: _spelling(function) for name, function in _FUNCTIONS.items()}
+
+
+def _multiply(a: Any, b: Any, /) -> Any:
+    return multiply(a, b) if is_array(a) and is_array(b) else _SPELLED["multiply"](a, b)
+
+
+_NAMED = {**_SPELLED, **_OF_ARRAYS, "multiply": _multiply}
+
 NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): _spelling(function) for name, function in _FUNCTIONS.items()},
+    **{getattr(np, name): _with_out(function) for name, function in _NAMED.items()},
+    **{getattr(np.linalg, name): function for name, function in library.LINALG.items()},
     **{dtype.type: _constructor(dtype) for dtype in COMPUTED},
+    np.linalg.norm: linear_algebra.norm,
+    np.add.at: _add_at,
     np.finfo: functions.finfo,
     np.iinfo: functions.iinfo,
     np.result_type: functions.result_type,
-    np.shape: lambda a: a.shape,
-    np.ndim: lambda a: a.ndim,
-    np.size: lambda a: a.size,
     np.isscalar: is_scalar,
 }
+NUMPY_CREATION = {getattr(np, name) for name in (*library.CREATION, "identity")}

@@ -53,9 +53,11 @@ def native_operator(name: str) -> Any:
     return divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
 
-def _operator(function: Callable[[Scalar, Scalar], Scalar], *, reflected: bool = False) -> Any:
-    def method(self: Traced, other: Any) -> Any:
-        if not is_scalar(other) and not isinstance(other, complex):
+def operator_method(
+    function: Callable[[Any, Any], Any], accepts: Callable[[Any], bool], *, reflected: bool = False
+) -> Any:
+    def method(self: Any, other: Any) -> Any:
+        if not accepts(other) and not isinstance(other, complex):
             return NotImplemented
         return function(other, self) if reflected else function(self, other)
 
@@ -63,9 +65,10 @@ def _operator(function: Callable[[Scalar, Scalar], Scalar], *, reflected: bool =
 
 
 def _refuse(use: str, remedy: str) -> Callable[..., NoReturn]:
-    def method(self: Traced, *args: object, **kwargs: object) -> NoReturn:
+    def method(self: Any, *args: object, **kwargs: object) -> NoReturn:
+        name = self.kind if isinstance(self, Traced) else "array"
         raise TraceError(
-            f"a traced {self.kind} is {use}, but its value is only known at run time",
+            f"a traced {name} is {use}, but its value is only known at run time",
             remedy,
             _blame=blame(self),
         )
@@ -99,8 +102,8 @@ def _refuse_jax(self: Traced) -> NoReturn:
 
 def _array_ufunc(self: Traced, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     # `np.float64(2) * x` arrives here too, and an operator is not for the registry to redefine.
-    if ufunc in _OPERATOR_UFUNCS and method == "__call__" and not kwargs:
-        return NUMPY_SPELLINGS[ufunc](*args)
+    if ufunc in _OPERATOR_UFUNCS and method == "__call__" and kwargs.keys() <= {"out"}:
+        return NUMPY_SPELLINGS[ufunc](*args, **kwargs)
     return _dispatch(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
 
@@ -109,7 +112,7 @@ def _is_integer(x: Scalar) -> Scalar:
     return comparisons.truth(is_whole & functions.isfinite(x))
 
 
-def _item(x: Traced) -> Scalar:
+def item(x: Traced) -> Scalar:
     return conversions.to_int(x) if x.kind.dtype.kind in "iu" else _weakened(x)
 
 
@@ -120,16 +123,8 @@ def _weakened(x: Traced) -> Scalar:
 _AS_NUMBER = (
     "Make it a constant: name the argument in static=, or use a function that loopwise has."
 )
-_METHODS: dict[str, Any] = {
-    **{f"__{name}__": _operator(f) for name, f in (BINARY | COMPARISONS).items()},
-    **{f"__r{name}__": _operator(f, reflected=True) for name, f in BINARY.items()},
-    **{f"__{name}__": function for name, function in UNARY.items()},
-    **{f"__{name}__": python_numbers.MATH[name] for name in ("floor", "ceil", "trunc")},
-    "__round__": python_numbers.builtin_round,
-    "__bool__": _refuse(
-        "tested by code that loopwise cannot see into",
-        "Write the test with `if` in a Python function, or choose with xp.where.",
-    ),
+# What scalars and arrays have in common.
+TRACED_METHODS: dict[str, Any] = {
     "__index__": _refuse("needed as a Python integer", _AS_NUMBER),
     "__int__": _refuse("needed as a Python integer", _AS_NUMBER),
     "__float__": _refuse("needed as a Python float", _AS_NUMBER),
@@ -137,7 +132,9 @@ _METHODS: dict[str, Any] = {
     "__hash__": _refuse("used as a key", "Use a list and an index."),
     "__str__": _refuse("turned into text", "Only the message of an exception can hold one."),
     "__format__": _refuse("turned into text", "Only the message of an exception can hold one."),
-    "__array__": _refuse("put into an array", "Keep traced values in a list or a tuple."),
+    "__array__": _refuse(
+        "needed as one of NumPy's own arrays", "Use a function that loopwise has, or write it out."
+    ),
     "__array_ufunc__": _array_ufunc,
     "__array_function__": lambda self, op, types, args, kwargs: _dispatch(op, args, kwargs),
     "__torch_function__": classmethod(
@@ -146,10 +143,22 @@ _METHODS: dict[str, Any] = {
     # JAX looks this up on any argument that it does not know, and does not always call it.
     "__jax_array__": property(_refuse_jax),
     "__array_namespace__": lambda self, api_version=None: importlib.import_module("loopwise.xp"),
+    "device": "cpu",
+}
+_METHODS: dict[str, Any] = {
+    **TRACED_METHODS,
+    **{f"__{name}__": operator_method(f, is_scalar) for name, f in (BINARY | COMPARISONS).items()},
+    **{f"__r{name}__": operator_method(f, is_scalar, reflected=True) for name, f in BINARY.items()},
+    **{f"__{name}__": function for name, function in UNARY.items()},
+    **{f"__{name}__": python_numbers.MATH[name] for name in ("floor", "ceil", "trunc")},
+    "__round__": python_numbers.builtin_round,
+    "__bool__": _refuse(
+        "tested by code that loopwise cannot see into",
+        "Write the test with `if` in a Python function, or choose with xp.where.",
+    ),
     "__copy__": lambda self: self,
     "__deepcopy__": lambda self, memo: self,
     "dtype": property(lambda self: self.kind.dtype),
-    "device": "cpu",
     "shape": (),
     "ndim": 0,
     "size": 1,
@@ -157,8 +166,7 @@ _METHODS: dict[str, Any] = {
     "imag": property(functions.imag),
     "conjugate": functions.real,
     "copy": functions.real,
-    "astype": conversions.astype,
-    "item": _item,
+    "item": item,
     "is_integer": _is_integer,
 }
 for _name, _method in _METHODS.items():

@@ -9,7 +9,7 @@ import numpy as np
 from loopwise._errors import TraceError
 from loopwise._ir.graph import FALSE, TRUE, Constant, Undefined, Value, Var
 from loopwise._ir.ops import primitives as op
-from loopwise._ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, STORED, DType
+from loopwise._ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, STORED, DType, Type
 from loopwise._trace.builder import Block, active, check, emit, escape_error
 
 # A `Traced`, a Python number or a NumPy scalar. They mix freely, which no static type expresses.
@@ -61,6 +61,10 @@ class Traced:
         # False where this stands for a Python integer that its dtype cannot hold.
         self.fits: Value = TRUE
 
+    @property
+    def blamed(self) -> list[Value]:
+        return [self.var]
+
     def __repr__(self) -> str:
         return f"<traced {self.kind}>"
 
@@ -96,9 +100,20 @@ def kind_of(scalar: Scalar) -> Kind:
 def describe_type(value: object) -> str:
     if value is None:
         return "None"
-    if isinstance(getattr(value, "kind", None), Kind) and not is_scalar(value):
-        return "an array"
-    name = str(kind_of(value)) if is_scalar(value) else type(value).__name__
+    if type(value) is np.ndarray:
+        return describe_array(Type(value.dtype, value.shape))
+    if isinstance(type_ := getattr(value, "type", None), Type):
+        return describe_array(type_)
+    if isinstance(description := getattr(type(value), "description", None), str):
+        return description
+    return _with_article(str(kind_of(value)) if is_scalar(value) else type(value).__name__)
+
+
+def describe_array(type: Type) -> str:
+    return _with_article(f"{type.dtype}[{','.join(map(str, type.shape))}] array")
+
+
+def _with_article(name: str) -> str:
     return f"an {name}" if name[0] in "aeio" else f"a {name}"
 
 
@@ -196,9 +211,10 @@ def strong(scalar: Scalar) -> Scalar:
     return wrap(value_of(scalar))
 
 
-def blame(*scalars: object) -> list[Var]:
+def blame(*values: object) -> list[Var]:
     """For a `TraceError`: the graph values behind these, if they are traced."""
-    return [var for scalar in scalars if isinstance(var := getattr(scalar, "var", None), Var)]
+    behind = (getattr(value, "blamed", ()) for value in values)
+    return [var for each in behind for var in each if isinstance(var, Var)]
 
 
 def identical(a: Any, b: Any) -> bool:

@@ -1,34 +1,126 @@
-"""Makes one function of `xp` serve traced values, Python numbers and NumPy's arrays."""
+"""Makes one function of `xp` serve traced values, Python numbers and every library's arrays."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from loopwise import _hosts as hosts
+from loopwise._api import function as api
 from loopwise._api.function import Function
-from loopwise._syntax.deferred import is_traced
+from loopwise._syntax import registry
+from loopwise._trace import library
 from loopwise._trace.builder import ACTIVE, untraced
-from loopwise._trace.functions import ELEMENTWISE
+from loopwise._trace.elementwise import on_entries
+from loopwise._trace.functions import ELEMENTWISE, dtype_of
+from loopwise._trace.numpy_spellings import multiply
+from loopwise._trace.scalars import is_scalar
+from loopwise._trees import Structure, flatten
+
+Implementation = Callable[..., Any]
 
 
-def lifted(name: str, on_scalars: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def elementwise(name: str) -> Implementation:
     """The function of this name. Arrays go to NumPy's, or are compiled for if it has none."""
-    scalar_function = on_scalars or ELEMENTWISE[name]
+    on_scalars = ELEMENTWISE[name]
+    on_traced = multiply if name == "multiply" else on_entries(on_scalars)
+    compiled = functools.cache(lambda: Function(on_scalars))
 
-    @functools.cache
-    def on_arrays() -> Callable[..., Any]:
-        return getattr(np, name, None) or Function(scalar_function)
+    def on_concrete(*args: Any, **kwargs: Any) -> Any:
+        is_foreign = any(map(hosts.host_of, [*args, *kwargs.values()]))
+        with untraced():
+            return (compiled() if is_foreign else getattr(np, name, None) or compiled())(
+                *args, **kwargs
+            )
+
+    in_trace = registry.entry(on_concrete, on_traced, is_numpy=True)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        operands = [*args, *kwargs.values()]
-        has_array = any(isinstance(each, np.ndarray | list | tuple) for each in operands)
-        if not has_array or (ACTIVE.get() and is_traced(operands)):
-            return scalar_function(*args, **kwargs)
-        with untraced():
-            return on_arrays()(*args, **kwargs)
+        if all(is_scalar(x) or x is None for x in [*args, *kwargs.values()]):
+            return on_scalars(*args, **kwargs)
+        return in_trace(*args, **kwargs)
 
-    function.__name__ = function.__qualname__ = name
-    function.__module__ = "loopwise.xp"
-    function.__doc__ = f"`{name}`, on traced values, Python numbers and NumPy arrays."
+    return _named(function, name, "loopwise.xp")
+
+
+def on_arrays(name: str) -> Implementation:
+    function = dispatched(library.FUNCTIONS[name], _IN_NUMPY.get(name) or getattr(np, name))
+    return _named(function, name, "loopwise.xp")
+
+
+def in_linalg(name: str) -> Implementation:
+    function = dispatched(library.LINALG[name], getattr(np.linalg, name))
+    return _named(function, name, "loopwise.xp.linalg")
+
+
+def _astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    if is_scalar(x):
+        return library.FUNCTIONS["astype"](x, dtype)
+    return np.asarray(x).astype(dtype, copy=copy)
+
+
+def _on_scalars_too(name: str) -> Implementation:
+    """Where NumPy would make a 0-d array of a number, these give a scalar."""
+    return lambda x, /, *args, **kwargs: (
+        library.FUNCTIONS[name] if is_scalar(x) and "shape" not in kwargs else getattr(np, name)
+    )(x, *args, **kwargs)
+
+
+_IN_NUMPY: dict[str, Implementation] = {
+    **{name: _on_scalars_too(name) for name in ("asarray", "zeros_like", "ones_like", "full_like")},
+    "astype": _astype,
+    "expand_dims": lambda x, /, axis=0: np.expand_dims(x, axis),
+}
+
+
+def dispatched(on_traced: Implementation, in_numpy: Implementation) -> Implementation:
+    """Other libraries' arrays are compiled for, which keeps their devices and derivatives."""
+    in_trace = registry.entry(in_numpy, on_traced, is_numpy=True)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if ACTIVE.get():
+            return in_trace(*args, **kwargs)
+        leaves, structure = flatten((args, kwargs))
+        leaves = [_in_our_terms(leaf) for leaf in leaves]
+        if not any(map(hosts.host_of, leaves)):
+            args, kwargs = structure.build(iter(leaves))
+            return in_numpy(*args, **kwargs)
+        static = tuple(None if _is_data(leaf) else (type(leaf), leaf) for leaf in leaves)
+        return _compiled(on_traced, structure, static)(*filter(_is_data, leaves))
+
     return function
+
+
+def _in_our_terms(leaf: Any) -> Any:
+    """Another library's dtype as NumPy's. Its device is implied by the arrays that go with it."""
+    name = type(leaf).__name__.lower()
+    return dtype_of(leaf) if name == "dtype" else None if name.endswith("device") else leaf
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) or hosts.host_of(leaf) is not None
+
+
+@functools.lru_cache(maxsize=512)
+def _compiled(
+    on_traced: Implementation,
+    structure: Structure,
+    static: tuple[tuple[type, Hashable] | None, ...],
+) -> Function:
+    def function(*arrays: Any) -> Any:
+        given = iter(arrays)
+        args, kwargs = structure.build(next(given) if x is None else x[1] for x in static)
+        return on_traced(*args, **kwargs)
+
+    function.__name__ = function.__qualname__ = f"xp.{on_traced.__name__}"
+    compiled: Function = api.jit(function)
+    return compiled
+
+
+def _named(function: Any, name: str, module: str) -> Implementation:
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = module
+    function.__doc__ = f"`{name}`, on traced values, Python numbers and any library's arrays."
+    named: Implementation = function
+    return named

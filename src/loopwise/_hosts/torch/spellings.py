@@ -14,10 +14,10 @@ from loopwise._errors import TraceError
 from loopwise._hosts.torch.tensors import NUMPY_DTYPES
 from loopwise._syntax import registry
 from loopwise._syntax.session import current
-from loopwise._trace import functions
+from loopwise._trace import creation, functions
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.comparisons import where
-from loopwise._trace.conversions import astype
+from loopwise._trace.elementwise import on_entries
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
@@ -36,13 +36,15 @@ def _dtype(dtype: Any) -> Any:
     return NUMPY_DTYPES[dtype]
 
 
-def _tensor(data: Scalar, dtype: Any = None, device: Any = None) -> Scalar:
+def _tensor(data: Any, dtype: Any = None, device: Any = None, *, copy: bool | None = None) -> Any:
     """A Python float keeps its precision, since the default dtype could change unseen."""
-    return data if dtype is None else astype(data, _dtype(dtype))
+    if dtype is None and is_scalar(data):
+        return data
+    return creation.asarray(data, _dtype(dtype), copy=copy)
 
 
 def _full_like(input: Scalar, fill_value: Scalar, *, dtype: Any = None) -> Scalar:
-    return functions.full_like(input, fill_value, _dtype(dtype))
+    return creation.full_like(input, fill_value, _dtype(dtype))
 
 
 def _as_float(x: Scalar) -> Scalar:
@@ -74,13 +76,12 @@ _ALIASES = {
 }
 _FROM_NUMPY = ("deg2rad", "rad2deg", "fmax", "fmin")
 
-_FUNCTIONS: dict[str, Implementation] = {
+_ELEMENTWISE: dict[str, Implementation] = {
     **ELEMENTWISE,
     **{alias: ELEMENTWISE[name] for alias, name in _ALIASES.items()},
     **{name: NUMPY_SPELLINGS[getattr(np, name)] for name in _FROM_NUMPY},
     **dict.fromkeys(("clamp", "clip"), _clamp),
     **dict.fromkeys(("sigmoid", "expit"), _sigmoid),
-    **dict.fromkeys(("tensor", "as_tensor", "asarray"), _tensor),
     "clamp_min": lambda input, min: _clamp(input, min=min),
     "clamp_max": lambda input, max: _clamp(input, max=max),
     "sign": lambda x, /: where(functions.isnan(x), 0, functions.sign(x)),
@@ -90,6 +91,11 @@ _FUNCTIONS: dict[str, Implementation] = {
     "frac": lambda x, /: x - ELEMENTWISE["trunc"](x),
     "ndtr": lambda x, /: ELEMENTWISE["erfc"](x * -math.sqrt(0.5)) / 2,
     "xlogy": _xlogy,
+}
+_FUNCTIONS: dict[str, Implementation] = {
+    **{name: on_entries(function) for name, function in _ELEMENTWISE.items()},
+    **dict.fromkeys(("as_tensor", "asarray"), _tensor),
+    "tensor": lambda *args, **kwargs: _tensor(*args, **kwargs, copy=True),
     "full_like": _full_like,
     "zeros_like": lambda input, *, dtype=None: _full_like(input, 0, dtype=dtype),
     "ones_like": lambda input, *, dtype=None: _full_like(input, 1, dtype=dtype),

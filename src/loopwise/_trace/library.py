@@ -1,0 +1,42 @@
+"""The functions of `xp` that are not elementwise, by name, on traced values.
+
+An entry here is all that a new function needs for tracing. NumPy's function of the same name is
+registered from it too, unless `numpy_spellings` gives that another meaning.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from loopwise._trace import creation, elementwise, linear_algebra, manipulation, reductions
+
+Implementation = Callable[..., Any]
+
+
+def _named(module: Any, names: str) -> dict[str, Implementation]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+# These make an array out of nothing, which need not be concrete just because their arguments are.
+CREATION: dict[str, Implementation] = {
+    **_named(creation, "zeros ones full zeros_like ones_like full_like arange linspace eye"),
+    "empty": creation.zeros,
+    "empty_like": creation.zeros_like,
+}
+REDUCTIONS = _named(reductions, "sum prod mean var std max min argmax argmin any all count_nonzero")
+
+FUNCTIONS: dict[str, Implementation] = {
+    **CREATION,
+    **REDUCTIONS,
+    **_named(manipulation, "reshape permute_dims matrix_transpose moveaxis expand_dims squeeze"),
+    **_named(manipulation, "flip roll broadcast_to broadcast_arrays stack unstack concat take"),
+    **_named(manipulation, "tril triu"),
+    **_named(linear_algebra, "matmul vecdot"),
+    "asarray": creation.asarray,
+    "astype": elementwise.astype,
+    "trace": linear_algebra.trace_along,
+}
+
+LINALG: dict[str, Implementation] = {
+    **_named(linear_algebra, "vector_norm matrix_norm matmul trace vecdot outer diagonal"),
+    "matrix_transpose": manipulation.matrix_transpose,
+}
