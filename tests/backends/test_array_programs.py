@@ -30,7 +30,7 @@ from loopwise._transforms.structures import (
     repeat,
 )
 
-BACKENDS = ["numpy", "torch", "standard"]
+BACKENDS = ["numpy", "torch", "standard", "jax"]
 
 
 def run(backend, region, inputs, summed_to=None):

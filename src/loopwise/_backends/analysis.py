@@ -44,9 +44,18 @@ def _spreads(node: Node, masked: bool) -> Iterator[tuple[Value, Value]]:
                 yield node.inputs[0], output
 
 
-def footprint(region: Region, varying: Set[Value]) -> int:
-    """About the most entries that one element holds at a time."""
+def footprint(
+    node: Map, is_own: Iterable[bool], *, has_owners: bool = False, masked: bool = False
+) -> int:
+    """About the most entries that one element holds at a time, given the inputs that differ."""
+    params = [param for param, own in zip(node.body.params, is_own, strict=True) if own]
+    varying = varying_values(node.body, params, masked=masked) if params else set()
+    # The elements of different owners add to different totals, so they cannot be summed first.
+    sums = sum(node.body.results[n].type.size for n in node.summed) if has_owners else 0
+    return max(_most_held(node.body, varying) + sums, 1)
 
+
+def _most_held(region: Region, varying: Set[Value]) -> int:
     def entries(values: Iterable[Value]) -> int:
         return sum(value.type.size for value in values if value in varying)
 
@@ -56,7 +65,7 @@ def footprint(region: Region, varying: Set[Value]) -> int:
         used = {*node.inputs, *(var for inner in node.regions for var in inner.captures())}
         held += entries(used - live) + entries({*node.outputs} - live)
         regions = () if isinstance(node, Map) else node.regions  # a map has blocks of its own
-        most = max(most, held + max((footprint(each, varying) for each in regions), default=0))
+        most = max(most, held + max((_most_held(each, varying) for each in regions), default=0))
         held -= entries(node.outputs)
         live |= used
     return most

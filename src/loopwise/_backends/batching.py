@@ -24,7 +24,17 @@ class Arrays(Protocol):
     xp: Any  # with the standard's functions that move entries about
     writes_in_order: bool  # whether `put` keeps the last of repeated indices
 
+    @property
+    def widest_float(self) -> DType: ...
+
     def elementwise(self, node: Apply) -> Callable[..., Any]: ...
+
+    def cast(self, column: Any, source: DType, target: DType) -> Any: ...
+
+    def zeros(self, shape: Shape, dtype: DType) -> Any: ...
+
+    def total(self, rows: Any, dtype: DType) -> Any:
+        """Their sum in the widest float, in an order that no number of threads changes."""
 
     def arange(self, size: int) -> Any: ...
 

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from loopwise._backends import analysis
-from loopwise._backends.batching import Window
 from loopwise._backends.eager import maps
 from loopwise._backends.eager.columns import Columns, Held, is_batched, lent
 from loopwise._backends.eager.library import Library, Piece
 from loopwise._backends.eager.steps import steps
-from loopwise._backends.eager.totals import Totals
 from loopwise._backends.interface import Failed
+from loopwise._backends.totals import Totals
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var, types_of
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.structured import AddTo, Branch, Call, Check, Loop, Map, failures
@@ -28,8 +27,7 @@ class Interpreter:
         self.failure_numbers = {failure: n for n, failure in enumerate(failures(node.body))}
         self.captures = functools.cache(Region.captures)
         self.steps = functools.cache(lambda region: steps(self.columns, region, self.captures))
-        self.window = functools.cache(lambda node: Window(library, node.key, node.inputs[1:]))
-        self._footprint = functools.cache(_footprint)
+        self._footprint = functools.cache(analysis.footprint)
         self._constants: dict[int, Any] = {}
 
     def constant(self, constant: Constant) -> Any:
@@ -43,19 +41,11 @@ class Interpreter:
         return self._constants[key]
 
     def block_size(self, node: Map, is_batched: Iterable[bool], *, has_owners: bool = False) -> int:
-        entries = self._footprint(node.body, tuple(is_batched), has_owners)
-        return max(1, min(self.library.block_size, self.library.block_entries // max(entries, 1)))
+        entries = self._footprint(node, tuple(is_batched), has_owners=has_owners)
+        return max(1, min(self.library.block_size, self.library.block_entries // entries))
 
     def block(self, size: int, siblings: int, totals: Totals) -> "Block":
         return Block(self, size, siblings, totals)
-
-
-def _footprint(body: Region, is_batched: Sequence[bool], has_owners: bool) -> int:
-    params = [param for param, own in zip(body.params, is_batched, strict=True) if own]
-    varying = analysis.varying_values(body, params) if params else set()
-    # The elements of different owners add to different totals, so they cannot be summed first.
-    sums = [result.type.size for result in body.results if isinstance(result, Undefined)]
-    return analysis.footprint(body, varying) + (sum(sums) if has_owners else 0)
 
 
 class Group:
@@ -220,9 +210,7 @@ class Block:
             inputs = [self.columns.subset(x, type, chosen) for x, type in pairs]
             members = self.library.take(members, chosen)
         if members.shape[0]:
-            owners = members // self.siblings if self.totals.has_owners else None
-            window, dense = self.interpreter.window(node), [*map(self.columns.dense, inputs)]
-            self.totals.add(node, window, dense, members.shape[0], owners)
+            self.totals.add(node, [*map(self.columns.dense, inputs)], members, members.shape[0])
         return []
 
     def check(self, node: Check, group: Group, holds: Any, *evidence: Any) -> Sequence[Any]:

@@ -21,19 +21,12 @@ class Library(Arrays, Protocol):
     block_size: int  # the most elements in a block
     block_entries: int  # and the most entries that they should hold between them
 
-    @property
-    def widest_float(self) -> DType: ...
-
     def from_numpy(self, array: Any) -> Any: ...
 
     def to_numpy(self, column: Any, dtype: DType) -> Any: ...
 
     def scalar(self, column: Any, dtype: DType) -> Any:
         """A column of no dimensions, as NumPy's scalar."""
-
-    def cast(self, column: Any, source: DType, target: DType) -> Any: ...
-
-    def zeros(self, shape: Shape, dtype: DType) -> Any: ...
 
     def copy(self, column: Any) -> Any:
         """One that `put` may write to."""
@@ -48,9 +41,6 @@ class Library(Arrays, Protocol):
 
     def take(self, column: Any, places: Any) -> Any:
         """A copy of these rows. A column of no dimensions is the same for them all."""
-
-    def total(self, rows: Any, dtype: DType) -> Any:
-        """Their sum in the widest float, in an order that no number of threads changes."""
 
     def assemble(self, size: int, types: Sequence[Type], pieces: Sequence[Piece]) -> list[Any]:
         """New columns from pieces that do not overlap, with zeros in any gaps."""

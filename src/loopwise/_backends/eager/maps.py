@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopwise._backends.eager.columns import Held, held, is_batched
 from loopwise._backends.eager.library import Piece
-from loopwise._backends.eager.totals import Totals
 from loopwise._backends.interface import Failed
+from loopwise._backends.totals import Totals
 from loopwise._ir.graph import types_of
 from loopwise._ir.ops.structured import Map
 

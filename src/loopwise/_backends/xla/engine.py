@@ -1,16 +1,21 @@
 """Evaluates a kernel on JAX's arrays or tracers, where nothing can be raised."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from loopwise._backends import analysis
+from loopwise._backends.batching import aligned
 from loopwise._backends.kernel import Kernel, Shape
+from loopwise._backends.totals import Sums, Totals
+from loopwise._backends.xla import chunks
+from loopwise._backends.xla.library import LIBRARY
 from loopwise._backends.xla.staging import stage
-from loopwise._backends.xla.status import RUNNING, Quiet
-from loopwise._ir.types import BOOL, FLOAT64
+from loopwise._backends.xla.status import RUNNING, Policy
+from loopwise._ir.types import FLOAT64
 
 
 class LaxEngine:
@@ -18,18 +23,37 @@ class LaxEngine:
 
     def map(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
         variant = kernel.variant([array.ndim for array in arrays])
-        shape = kernel.batch_shape([array.shape for array in arrays])
-        body, count = variant.node.body, variant.batched_count
-        with jax.enable_x64(True):
-            pairs = zip(variant.order, body.params, strict=True)
-            inputs = [jnp.asarray(arrays[n], param.type.dtype) for n, param in pairs]
-            everyone = jnp.ones(shape, BOOL)
-            results, status = stage(body, inputs[:count], inputs[count:], everyone, Quiet())
-            fills = [math.nan if result.type.dtype.kind == "f" else 0 for result in body.results]
-            return [
-                jnp.where(status.codes == RUNNING, result, result.dtype.type(fill))
-                for result, fill in zip(results, fills, strict=True)
+        node, shapes = variant.node, [array.shape for array in arrays]
+        shape, dimensions = kernel.batch_shape(shapes), kernel.batch_dimensions(shapes)
+        size, is_own = math.prod(shape), [math.prod(dimensions[n]) > 1 for n in variant.order]
+        result_shapes = variant.result_shapes(shape)
+
+        def column(position: int, own: bool) -> Any:
+            type = kernel.input_types[position]
+            array = jnp.asarray(arrays[position], type.dtype)
+            if not own:
+                return array.reshape(type.sizes)
+            return jnp.broadcast_to(array, shape + type.sizes).reshape(size, *type.sizes)
+
+        def run(sums: Sums, part: Callable[..., Any], mask: Any) -> tuple[Sums, list[Any]]:
+            totals.sums, lanes = sums, mask if size > 1 else mask[0]
+            inputs = [part(x, 0) if own else x for x, own in zip(columns, is_own, strict=True)]
+            results, status = stage(node.body, inputs, lanes, Policy(), totals)
+            ok = jnp.broadcast_to(status.codes == RUNNING, mask.shape)
+            stacked = [
+                _unless(aligned(jnp, ok, 0, len(type.shape)), x)
+                for n, (x, type) in enumerate(zip(results, kernel.output_types, strict=True))
+                if n not in node.summed
             ]
+            return {n: _unless(ok.all(), total) for n, total in totals.sums.items()}, stacked
+
+        with jax.enable_x64(True):
+            if not size:
+                return [*map(jnp.zeros, result_shapes, kernel.output_dtypes)]
+            columns, totals = [*map(column, variant.order, is_own)], Totals(LIBRARY, node)
+            most = chunks.most_lanes(analysis.footprint(node, is_own, masked=True))
+            totals.sums, stacked = chunks.in_chunks(size, most, run, totals.sums)
+            return [*map(jnp.reshape, totals.among(stacked), result_shapes)]
 
     def sum_to(self, array: Any, shape: Shape) -> Any:
         if array.shape == shape:
@@ -38,3 +62,7 @@ class LaxEngine:
         axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
         with jax.enable_x64(True):
             return jnp.sum(array.astype(FLOAT64), axes).astype(array.dtype).reshape(shape)
+
+
+def _unless(ok: Any, result: Any) -> Any:
+    return jnp.where(ok, result, result.dtype.type(math.nan if result.dtype.kind == "f" else 0))

@@ -1,47 +1,51 @@
-"""Stages a map's body as operations on the whole batch, with a mask of the lanes that count.
+"""Stages a map's body as operations on many lanes at once, with a mask of those that count.
 
-A value that varies has the batch's shape, and one that the running lanes share has its own.
+A value that varies is a column with a row for each lane, and one that the running lanes share has
+just its own shape. With no batch there are no lanes, and control flow is plain.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
-from loopwise._backends.xla.namespace import JAX
-from loopwise._backends.xla.status import RECOVERING, RUNNING, Quiet, Status
-from loopwise._codegen.uniformity import varying_values
+from loopwise._backends import analysis, batching
+from loopwise._backends.batching import Window, aligned, batch_of
+from loopwise._backends.totals import Sums, Totals
+from loopwise._backends.xla import chunks
+from loopwise._backends.xla.buffers import Buffers
+from loopwise._backends.xla.library import LIBRARY
+from loopwise._backends.xla.status import RECOVERING, RUNNING, Policy, Status, inherited
 from loopwise._ir.flow import cost
 from loopwise._ir.graph import Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Check, Loop, can_fail
-from loopwise._ir.types import FLOATS, INT64
+from loopwise._ir.ops.structured import AddTo, Branch, Call, Check, Loop, Map, can_fail
+from loopwise._ir.types import INT64, Shape
 
 # A `cond` splits XLA's fused loops, which costs more than running a small arm regardless.
 _WORTH_SKIPPING = 100
 
+State = tuple[Status, Sums]
+
 
 def stage(
-    body: Region, batched: Sequence[Any], shared: Sequence[Any], mask: Any, policy: Quiet
+    body: Region, inputs: Sequence[Any], mask: Any, policy: Policy, totals: Totals
 ) -> tuple[list[Any], Status]:
-    """The results, in the shape of `mask`, and who failed. It needs 64-bit types enabled."""
-    stager = _Stager(body, body.params[: len(batched)], policy, policy.start(mask.shape))
-    stager.bind(body.params, [*batched, *shared])
-    results = stager.region(body, mask)
-    return [jnp.broadcast_to(result, mask.shape) for result in results], stager.status
+    """The results' columns, and who failed. It needs 64-bit types enabled."""
+    pairs = zip(body.params, inputs, strict=True)
+    varying = [param for param, x in pairs if batch_of(x, len(param.type.shape))]
+    stager = _Stager(body, varying, mask.shape, policy, totals)
+    stager.bind(body.params, inputs)
+    return stager.region(body, mask), stager.status
 
 
-def _opaque(x: Any, shape: tuple[int, ...]) -> Any:
-    """Hide a float from XLA's algebra, in which `(x + 1) - 1` is `x` and `49 / 49` is below 1.
-
-    Only the CPU's compiler drops barriers before it fuses; elsewhere they would cost too much.
-    """
-    if jax.default_backend() != "cpu":
-        return x
-    return lax.optimization_barrier(jnp.broadcast_to(x, shape))
+def _where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Each lane takes the whole of one core."""
+    rank = max(jnp.ndim(if_true), jnp.ndim(if_false)) - condition.ndim
+    return jnp.where(aligned(jnp, condition, 0, rank), if_true, if_false)
 
 
 class _Trip(NamedTuple):
@@ -52,23 +56,47 @@ class _Trip(NamedTuple):
 
 
 class _Stager:
-    def __init__(self, body: Region, varying: Iterable[Var], policy: Quiet, status: Status) -> None:
-        self.varying = varying_values(body, varying)
-        self.policy, self.status = policy, status
+    def __init__(
+        self, body: Region, varying: Sequence[Var], lanes: Shape, policy: Policy, totals: Totals
+    ) -> None:
+        self.varying = analysis.varying_values(body, varying, masked=True) if lanes else set()
+        self.buffers = Buffers(body, self.varying)
+        self.lanes, self.policy, self.status, self.totals = (
+            lanes,
+            policy,
+            policy.start(lanes),
+            totals,
+        )
         self.values: dict[Var, Any] = {}
+        self.is_catching = False
 
     def __getitem__(self, value: Value) -> Any:
+        if isinstance(value, Undefined):
+            return jnp.zeros(value.type.sizes, value.type.dtype)
         return self.values[value] if isinstance(value, Var) else jnp.asarray(value.value)
 
-    def shape(self, var: Var) -> tuple[int, ...]:
-        return self.status.codes.shape if var in self.varying else var.type.sizes
+    def shape(self, var: Var) -> Shape:
+        return (self.lanes if var in self.varying else ()) + var.type.sizes
 
-    def shaped_like(self, variables: Sequence[Var], arrays: Sequence[Any]) -> list[Any]:
-        pairs = zip(variables, arrays, strict=True)
-        return [jnp.broadcast_to(array, self.shape(var)) for var, array in pairs]
+    def shaped_like(self, variables: Sequence[Var], columns: Sequence[Any]) -> list[Any]:
+        pairs = zip(variables, columns, strict=True)
+        return [jnp.broadcast_to(column, self.shape(var)) for var, column in pairs]
 
-    def bind(self, variables: Sequence[Var], arrays: Sequence[Any]) -> None:
-        self.values.update(zip(variables, self.shaped_like(variables, arrays), strict=True))
+    def bind(self, variables: Sequence[Var], columns: Sequence[Any]) -> None:
+        self.values.update(zip(variables, self.shaped_like(variables, columns), strict=True))
+
+    def state(self, *regions: Region) -> State:
+        """What they may change, beyond their results."""
+        nodes = (node for region in regions for node in analysis.own_nodes(region))
+        touched = {node.result for node in nodes if isinstance(node, AddTo)}
+        return self.status, {n: self.totals.sums[n] for n in touched}
+
+    def restore(self, state: State) -> None:
+        self.status = state[0]
+        self.totals.sums.update(state[1])
+
+    def alive(self, mask: Any) -> Any:
+        return mask & (self.status.codes == RUNNING)
 
     def region(self, region: Region, mask: Any) -> list[Any]:
         for node in region.nodes:
@@ -77,83 +105,129 @@ class _Stager:
 
     def node(self, node: Node, mask: Any, inputs: list[Any]) -> Sequence[Any]:
         match node:
+            case Apply() if node.primitive is arrays.index:
+                window = Window(LIBRARY, node.params["key"], node.inputs[1:])
+                return [window.read(inputs[0], None, inputs[1:])]
+            case Apply() if node.primitive in (arrays.update, arrays.accumulate):
+                return [self.write(node, mask, *inputs)]
             case Apply():
-                return [self.apply(node, inputs)]
-            case Branch() if node.inputs[0] in self.varying:
-                return self.divergent_branch(node, mask, *inputs)
+                return [batching.rule(LIBRARY, node)(*inputs)]
             case Branch():
-                return self.cond(inputs[0], *(self.arm(node, arm, mask) for arm in node.regions))
+                return self.branch(node, mask, *inputs)
             case Loop():
                 return self.loop(node, mask, *inputs)
+            case Map():
+                return self.map(node, mask, inputs)
+            case AddTo():
+                self.totals.add_masked(node, inputs, self.alive(mask))
+                return []
             case Check():
-                failing = mask & ~inputs[0] & (self.status.codes == RUNNING)
-                self.status = self.policy.fail(self.status, node, failing, inputs[1:])
+                failing, evidence = self.alive(mask & ~inputs[0]), inputs[1:]
+                self.status = self.policy.fail(
+                    self.status, node, failing, evidence, self.is_catching
+                )
                 return []
         assert isinstance(node, Call)
-        return (self.catching_call if node.catches else self.call)(node, mask, inputs)
+        return self.call(node, mask, inputs)
 
-    def apply(self, node: Apply, inputs: list[Any]) -> Any:
-        if not node.fast_math and node.primitive is not arrays.index:
-            shape = self.shape(node.outputs[0])
-            inputs = [_opaque(x, shape) if x.dtype in FLOATS else x for x in inputs]
-        return node.primitive.evaluate(JAX, *inputs, **node.params)
+    def write(self, node: Apply, mask: Any, x: Any, values: Any, *indices: Any) -> Any:
+        window, (output,) = Window(LIBRARY, node.params["key"], node.inputs[2:]), node.outputs
+        rank, adds = len(node.inputs[1].type.shape), node.primitive is arrays.accumulate
+        if output in self.varying and self.buffers.follows(output, node.inputs[0]):
+            nothing = -jnp.zeros((), x.dtype) if adds else window.read(x, None, indices)
+            values, rank = aligned(jnp, values, rank, window.rank), window.rank
+            values = jnp.where(aligned(jnp, mask, 0, rank), values, nothing)
+        change = window.add if adds else window.write
+        return change(jnp.broadcast_to(x, self.shape(output)), None, indices, values, rank)
 
-    def arm(self, node: Branch, arm: Region, mask: Any) -> Callable[[], list[Any]]:
-        return lambda: self.shaped_like(node.outputs, self.region(arm, mask))
+    def branch(self, node: Branch, mask: Any, condition: Any) -> list[Any]:
+        through, before = self.buffers.through[node], self.state(*node.regions)
 
-    def cond(self, condition: Any, *arms: Callable[[], list[Any]]) -> list[Any]:
-        before = self.status
-
-        def run(arm: Callable[[], list[Any]]) -> tuple[list[Any], Status]:
-            self.status = before
-            return arm(), self.status
+        def alone(arm: Region) -> tuple[list[Any], State]:
+            self.restore(before)
+            return self.shaped_like(node.outputs, self.region(arm, mask)), self.state(*node.regions)
 
         results: list[Any]
-        results, self.status = lax.cond(condition, lambda: run(arms[0]), lambda: run(arms[1]))
-        return results
-
-    def divergent_branch(self, node: Branch, mask: Any, condition: Any) -> list[Any]:
-        def zeros() -> list[Any]:
-            return [jnp.zeros(self.shape(output), output.type.dtype) for output in node.outputs]
-
-        def if_needed(arm: Region, takers: Any) -> list[Any]:
-            run = self.arm(node, arm, takers)
-            if cost(arm.nodes) < _WORTH_SKIPPING:
-                return run()
-            return self.cond(jnp.any(takers & (self.status.codes == RUNNING)), run, zeros)
-
-        if_true = if_needed(node.if_true, mask & condition)
-        if_false = if_needed(node.if_false, mask & ~condition)
+        if not (condition.ndim or through or before[1]):
+            results, after = lax.cond(
+                condition, lambda: alone(node.if_true), lambda: alone(node.if_false)
+            )
+            self.restore(after)
+            return results
+        # The arms run in turn, and the second writes to the buffers that the first left.
+        originals = {var: self[var] for var in through.values()}
+        if_true = self.arm(node, node.if_true, mask, condition)
+        self.values.update({var: if_true[n] for n, var in through.items()})
+        if_false = self.arm(node, node.if_false, mask, ~condition)
+        self.values.update(originals)
 
         def merged(n: int) -> Any:
-            if isinstance(node.if_true.results[n], Undefined):
+            if n in through or isinstance(node.if_true.results[n], Undefined):
                 return if_false[n]
             if isinstance(node.if_false.results[n], Undefined):
                 return if_true[n]
-            return jnp.where(condition, if_true[n], if_false[n])
+            return _where(condition, if_true[n], if_false[n])
 
         return [merged(n) for n in range(len(node.outputs))]
+
+    def arm(self, node: Branch, arm: Region, mask: Any, takes: Any) -> list[Any]:
+        through, before = self.buffers.through[node], self.state(arm)
+        if not arm.nodes or (takes.ndim and cost(arm.nodes) < _WORTH_SKIPPING):
+            return self.shaped_like(node.outputs, self.region(arm, mask & takes))
+
+        def run(results: list[Any], state: State) -> tuple[list[Any], State]:
+            self.restore(state)
+            self.values.update({var: results[n] for n, var in through.items()})
+            return self.shaped_like(node.outputs, self.region(arm, mask & takes)), self.state(arm)
+
+        is_needed = jnp.any(self.alive(mask & takes)) if takes.ndim else takes
+        results = [
+            self[through[n]] if n in through else jnp.zeros(self.shape(output), output.type.dtype)
+            for n, output in enumerate(node.outputs)
+        ]
+        if through or before[1]:  # a `cond` would copy them, and a loop of one trip does not
+            _, results, after = lax.while_loop(
+                lambda carry: carry[0],
+                lambda carry: (False, *run(*carry[1:])),
+                (is_needed, results, before),
+            )
+        else:
+            results, after = lax.cond(
+                is_needed, lambda: run(results, before), lambda: (results, before)
+            )
+        self.restore(after)
+        return results
 
     def loop(self, node: Loop, mask: Any, bound: Any, *initial: Any) -> list[Any]:
         """`initial` is the wish to go on, and then the carried values."""
         params, outputs, fails = node.body.params, node.outputs, can_fail(node)
-        uniform = [n for n in range(1, len(params)) if params[n] not in self.varying]
+        uniform = [
+            n
+            for n in range(1, len(params))
+            if outputs[n] in self.varying and params[n] not in self.varying
+        ]
+        is_selected = [
+            output in self.varying and self.buffers.origin(result, node.body) is not param
+            for output, result, param in zip(outputs, node.body.results, params, strict=True)
+        ]
 
-        def one_trip(state: tuple[_Trip, Status]) -> tuple[_Trip, Status]:
-            trip, self.status = state
+        def one_trip(carry: tuple[_Trip, State]) -> tuple[_Trip, State]:
+            trip, state = carry
+            self.restore(state)
             carried = [trip.uniform.get(n, trip.outputs[n]) for n in range(1, len(params))]
             self.bind(params, [trip.step, *carried])
             results = self.region(node.body, trip.running)
             kept = [
-                jnp.where(trip.running, new, old) if output in self.varying else new
-                for output, new, old in zip(outputs, results, trip.outputs, strict=True)
+                _where(trip.running, new, old) if selects else new
+                for selects, new, old in zip(
+                    is_selected, self.shaped_like(outputs, results), trip.outputs, strict=True
+                )
             ]
             running = trip.running & kept[0] & (trip.step + 1 < bound)
             if fails:
                 running &= self.policy.running(self.status)
-            return _Trip(
-                trip.step + 1, running, kept, {n: results[n] for n in uniform}
-            ), self.status
+            following = _Trip(trip.step + 1, running, kept, {n: results[n] for n in uniform})
+            return following, self.state(node.body)
 
         first = _Trip(
             jnp.zeros((), INT64),
@@ -162,25 +236,62 @@ class _Stager:
             {n: initial[n] for n in uniform},
         )
         last: _Trip
-        last, self.status = lax.while_loop(
-            lambda state: jnp.any(state[0].running), one_trip, (first, self.status)
+        last, after = lax.while_loop(
+            lambda carry: jnp.any(carry[0].running), one_trip, (first, self.state(node.body))
         )
+        self.restore(after)
         return last.outputs
 
     def call(self, node: Call, mask: Any, inputs: list[Any]) -> list[Any]:
-        """Its body may be shared with other calls, for which other parameters vary."""
-        pairs = zip(node.body.params, node.inputs, strict=True)
-        varying = [param for param, value in pairs if value in self.varying]
-        inner = _Stager(node.body, varying, self.policy, self.status)
-        inner.bind(node.body.params, inputs)
-        results = inner.region(node.body, mask)
-        self.status = inner.status
-        return results
-
-    def catching_call(self, node: Call, mask: Any, inputs: list[Any]) -> list[Any]:
-        before = self.status.codes
         self.bind(node.body.params, inputs)
+        if not node.catches:
+            return self.region(node.body, mask)
+        before, was_catching, self.is_catching = self.status.codes, self.is_catching, True
         results = self.region(node.body, mask)
-        after = self.status.codes
+        after, self.is_catching = self.status.codes, was_catching
         self.status = self.status._replace(codes=jnp.where(after == RECOVERING, before, after))
         return [*results, after == RUNNING]
+
+    def map(self, node: Map, mask: Any, inputs: list[Any]) -> list[Any]:
+        """Its elements join the lanes that own them. If those are alike, one stands for all."""
+        body, differs = node.body, [value in self.varying for value in node.inputs]
+        owners = self.lanes if any(differs) else ()
+        assert isinstance(node.size, int)
+        if not node.size:
+            return [jnp.zeros(output.type.sizes, output.type.dtype) for output in node.outputs]
+        totals = Totals(LIBRARY, node, *owners)
+
+        def run(state: State, part: Callable[..., Any], counts: Any) -> tuple[State, list[Any]]:
+            (status, totals.sums), shape = state, owners + counts.shape
+            totals.siblings, size = counts.size, math.prod(shape)
+
+            def joined(x: Any, param: Var, is_mapped: bool, is_varying: bool) -> Any:
+                if not (is_mapped or is_varying):
+                    return x
+                x = part(x, int(is_varying)) if is_mapped else x[:, None]
+                return jnp.broadcast_to(x, shape + param.type.sizes).reshape(
+                    size, *param.type.sizes
+                )
+
+            columns = [*map(joined, inputs, body.params, node.is_batched, differs)]
+            running = mask & self.policy.running(status)
+            lanes = ((running[:, None] if owners else running.any()) & counts).reshape(size)
+            policy = self.policy.inner(body, counts.size, has_owners=bool(owners))
+            results, inner = stage(body, columns, lanes, policy, totals)
+            if can_fail(node):
+                status = inherited(status, inner, shape, running, self.is_catching)
+            cores = [result.type.sizes for result in body.results]
+            stacked = [
+                jnp.broadcast_to(x, (size, *core)).reshape(shape + core).swapaxes(0, len(owners))
+                for n, (x, core) in enumerate(zip(results, cores, strict=True))
+                if n not in node.summed
+            ]
+            return (status, totals.sums), stacked
+
+        is_own = [a or b for a, b in zip(differs, node.is_batched, strict=True)]
+        footprint = analysis.footprint(node, is_own, has_owners=bool(owners), masked=True)
+        most = max(chunks.most_lanes(footprint) // math.prod(owners), 1)
+        (self.status, totals.sums), stacked = chunks.in_chunks(
+            node.size, most, run, (self.status, totals.sums)
+        )
+        return totals.among([x.swapaxes(0, len(owners)) for x in stacked])
