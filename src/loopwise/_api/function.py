@@ -1,4 +1,4 @@
-"""`Function`, and the decorator that makes one."""
+"""`Function`, and the decorators that make one."""
 
 import functools
 import inspect
@@ -7,10 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import Any, overload
 
-import numpy as np
-
 from loopwise import _hosts as hosts
-from loopwise._api import running, tracing
+from loopwise._api import inlining, running, tracing
+from loopwise._api.cores import SCALARS, Cores, Signature, Whole
 from loopwise._api.explanation import Explanation
 from loopwise._api.parameters import Arguments, Parameters
 from loopwise._api.programs import Programs
@@ -30,7 +29,7 @@ Names = str | Iterable[str]
 
 
 class Function(StandIn):
-    """A compiled function, as made by `elementwise`.
+    """A compiled function, as made by `elementwise`, `blockwise` or `jit`.
 
     It keeps the Python function's name, docstring and signature, works as a method, pickles, and
     is inlined when another compiled function calls it.
@@ -41,15 +40,21 @@ class Function(StandIn):
     __qualname__: str
 
     def __init__(
-        self, fn: Callable[..., Any], *, shared: Names = (), static: Names = (), **options: Any
+        self,
+        fn: Callable[..., Any],
+        *,
+        shared: Names = (),
+        static: Names = (),
+        _cores: Cores = SCALARS,
+        **options: Any,
     ) -> None:
         if not callable(fn):
-            raise TypeError(f"elementwise needs a function; got {fn!r}")
+            raise TypeError(f"{_cores.decorator} needs a function; got {fn!r}")
         self.__name__ = self.__qualname__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
         self._py_func = fn
         self._settings = frozenset(validated(options).items())
-        self._parameters = Parameters(fn, self.__name__, shared, static)
+        self._parameters = Parameters(fn, self.__name__, shared, static, _cores)
         self._programs = Programs()
         self._receiver: tuple[Any, ...] = ()
         self._original: Function | None = None
@@ -103,12 +108,12 @@ class Function(StandIn):
         return self if is_unbound else self._variant(self._settings, (instance,))
 
     def _variant(self, settings: frozenset[Any], receiver: tuple[Any, ...]) -> "Function":
-        if not _is_in_dynamo() and ACTIVE.get():
+        if not is_in_dynamo() and ACTIVE.get():
             current().outside.pin(self)  # the copy's own attributes are not watched
         variant = object.__new__(Function)
         vars(variant).update(vars(self), _settings=settings, _receiver=receiver)
         variant._original = self._original or self
-        if not _is_in_dynamo():  # which cannot bind a method
+        if not is_in_dynamo():  # which cannot bind a method
             variant.__wrapped__ = variant.py_func  # type: ignore[attr-defined]
         return variant
 
@@ -119,6 +124,7 @@ class Function(StandIn):
             derived = original._variant(original._settings, ())
             derived._py_func = request.of(original._py_func)
             derived.__name__ = derived.__qualname__ = derived._py_func.__name__
+            derived._parameters = original._parameters.for_derivative()
             derived._programs, derived._derivatives = Programs(), {}
             derived._original, derived._derived_from = None, (original, request)
             original._derivatives[request] = derived
@@ -133,13 +139,15 @@ class Function(StandIn):
         if is_importable(self):
             return self.__qualname__
         keywords: dict[str, Any] = {**self._parameters.declared, **dict(self._settings)}
-        return functools.partial(Function, **keywords), (self._py_func,)
+        return functools.partial(Function, _cores=self._parameters.cores, **keywords), (
+            self._py_func,
+        )
 
     def __repr__(self) -> str:
         return f"<loopwise.Function {self.__qualname__}>"
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any], *, reports_success: bool) -> Any:
-        if _is_in_dynamo():
+        if is_in_dynamo():
             from loopwise._hosts.torch import compiling
 
             return compiling.call(self, args, kwargs, reports_success)
@@ -150,7 +158,9 @@ class Function(StandIn):
         arguments, out, request = self._prepare(args, kwargs, reports_success)
         find = functools.partial(self._find, arguments, request)
         if request.options.backend == "python":
-            return running.run_in_python(self._py_func, arguments, out, request, lambda: find()[0])
+            return running.run_in_python(
+                self._py_func, self.__name__, arguments, out, request, lambda: find()[0]
+            )
         return running.run(*find(), out)
 
     def _prepare(
@@ -161,7 +171,9 @@ class Function(StandIn):
             given = kwargs.pop("out")
             out = () if given is None else host.as_outputs(given)
         has_receiver = bool(self._receiver)
-        arguments = Arguments(self._parameters, (*self._receiver, *args), kwargs, has_receiver)
+        arguments = Arguments(
+            self._parameters, self.__name__, (*self._receiver, *args), kwargs, has_receiver
+        )
         settings = dict(self._settings)
         if reports_success:
             settings["on_error"] = "nan"
@@ -198,7 +210,7 @@ class Function(StandIn):
             for name in ("_py_func", "_settings", "_parameters", "_receiver")
         )
         current().outside.pin(parameters)
-        return tracing.inline(
+        return inlining.inline(
             *(function, self.__name__, parameters, dict(settings), (*receiver, *args), kwargs),
             has_receiver=bool(receiver),
             reports_success=reports_success,
@@ -210,16 +222,18 @@ class Function(StandIn):
         """A call from a function on the `python` backend, which is then this one's backend too."""
         settings = dict(self._settings)
         has_own_rules = "on_error" in settings or settings.get("compute_dtype") is not None
-        is_batched = any(isinstance(each, list | np.ndarray) for each in args)
-        if not (reports_success or has_own_rules or is_batched):
-            return self.py_func(*args, **kwargs)
-        token = python.IS_RUNNING.set(False)
-        try:
+        if not (reports_success or has_own_rules):
+            given = (*self._receiver, *args)
+            roles = self._parameters.roles_given(bool(self._receiver))
+            call = inlining.Call(self.__name__, self._parameters, roles, given, kwargs)
+            if not call.is_batched and not call.has_lists:
+                result = self.py_func(*args, **kwargs)
+                self._parameters.cores.check_results(self.__name__, call.groups, result)
+                return result
+        with python.suspended():
             return self.with_options(backend="python")._call(
                 args, kwargs, reports_success=reports_success
             )
-        finally:
-            python.IS_RUNNING.reset(token)
 
 
 def is_importable(function: Any) -> bool:
@@ -230,7 +244,7 @@ def is_importable(function: Any) -> bool:
     return found is function
 
 
-def _is_in_dynamo() -> bool:
+def is_in_dynamo() -> bool:
     """Whether `torch.compile` is reading this code, rather than Python running it."""
     compiler = sys.modules.get("torch.compiler")
     return compiler is not None and bool(compiler.is_dynamo_compiling())
@@ -263,7 +277,8 @@ def elementwise(fn: Any = ..., *, shared: Names = (), static: Names = (), **opti
         Parameters that are constants when compiling; each new value compiles anew. Strings,
         `None` and callables always are.
     **options
-        `backend`, `threads`, `compute_dtype`, `fast_math`, `max_steps` and `on_error`.
+        `backend`, `threads`, `compute_dtype`, `fast_math`, `max_steps`, `on_error`, `gradient`
+        and `checkpoints`.
 
     Examples
     --------
@@ -278,6 +293,79 @@ def elementwise(fn: Any = ..., *, shared: Names = (), static: Names = (), **opti
     >>> collatz_steps([1, 6, 27])
     array([  0,   8, 111])
     """
-    if fn is ...:
-        return functools.partial(Function, shared=shared, static=static, **validated(options))
-    return Function(fn, shared=shared, static=static, **options)
+    return _decorated(fn, SCALARS, shared, static, options)
+
+
+def blockwise(
+    signature: str, *, shared: Names = (), static: Names = (), **options: Any
+) -> Callable[[Callable[..., Any]], Function]:
+    """Compile a function of small arrays into one of stacks of them, whose batches broadcast.
+
+    Parameters
+    ----------
+    signature
+        As for a gufunc, such as `"(3,3),(n),()->(3,3)"`: the last dimensions of each positional
+        argument, which are its *core*. The part from `->` on is optional, and checked if given.
+        A tree has an entry for each of its leaves, or else every argument has just one entry,
+        for all its leaves.
+    shared, static, **options
+        As for `elementwise`. Shared and static parameters take no place in the signature.
+
+    Examples
+    --------
+    >>> import loopwise as lw
+    >>> @lw.blockwise("(n),()->(n)")
+    ... def halve_until_below(v, limit):
+    ...     while v.max() >= limit:
+    ...         v = v / 2
+    ...     return v
+    >>> halve_until_below([[8.0, 2.0], [1.0, 0.5]], 2.0).tolist()
+    [[1.0, 0.25], [1.0, 0.5]]
+    """
+    decorator: Callable[..., Function]
+    decorator = _decorated(..., Signature.parse(signature), shared, static, options)
+    return decorator
+
+
+@overload
+def jit(fn: Callable[..., Any], *, static: Names = (), **options: Any) -> Function: ...
+
+
+@overload
+def jit(*, static: Names = (), **options: Any) -> Callable[[Callable[..., Any]], Function]: ...
+
+
+def jit(fn: Any = ..., *, static: Names = (), **options: Any) -> Any:
+    """Compile a function of whole arrays, or trees of them, with all its loops and branches.
+
+    Use it as `@jit`, or as `@jit(...)` with arguments. It compiles once for each set of shapes
+    and dtypes. A list of numbers is an array, and any other list is a tree.
+
+    Parameters
+    ----------
+    fn, static, **options
+        As for `elementwise`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import loopwise as lw
+    >>> @lw.jit
+    ... def running_total(x):
+    ...     for i in range(1, len(x)):
+    ...         x[i] += x[i - 1]
+    ...     return x
+    >>> x = np.arange(4)
+    >>> running_total(x), x
+    (array([0, 1, 3, 6]), array([0, 1, 2, 3]))
+    """
+    return _decorated(fn, Whole(), (), static, options)
+
+
+def _decorated(
+    fn: Any, cores: Cores, shared: Names, static: Names, options: Mapping[str, Any]
+) -> Any:
+    decorator = functools.partial(
+        Function, shared=shared, static=static, _cores=cores, **validated(options)
+    )
+    return decorator if fn is ... else decorator(fn)

@@ -1,6 +1,8 @@
 """A function's parameters, and the sorting of one call's arguments by their roles."""
 
+import copy
 import inspect
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from inspect import Parameter
@@ -10,11 +12,15 @@ from typing import Any
 import numpy as np
 
 from loopwise import _hosts as hosts
+from loopwise._api.cores import SCALARS, Cores, Operand
 from loopwise._hosts import numpy as host
+from loopwise._ir.types import Shape
 from loopwise._syntax.binding import binder
 from loopwise._syntax.guards import ArrayType
+from loopwise._syntax.objects import StandIn
 from loopwise._syntax.outside import Numbers
-from loopwise._trees import LEAF, Structure, flatten
+from loopwise._trace.scalars import Kind
+from loopwise._trees import LEAF, Layout, Structure, flatten
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -34,7 +40,10 @@ _NUMBERS = {
 
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any], name: str, shared: Any, static: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, shared: Any, static: Any, cores: Cores
+    ) -> None:
+        self.cores = cores
         listed = list(_signature(function).parameters.values())
         self.names = [each.name for each in listed]
         self.kinds = [each.kind for each in listed]
@@ -51,6 +60,11 @@ class Parameters:
             tuple(each.default for each in defaults if each.kind is not Parameter.KEYWORD_ONLY),
             {each.name: each.default for each in defaults if each.kind is Parameter.KEYWORD_ONLY},
         )
+
+    def for_derivative(self) -> "Parameters":
+        derived = copy.copy(self)
+        derived.cores = self.cores.for_derivative()
+        return derived
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """Each parameter's value. Defaults can be reassigned, so they are read on every call."""
@@ -127,12 +141,20 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.Signature([Parameter("args", Parameter.VAR_POSITIONAL)])
 
 
+def _code_id(function: Any) -> int:
+    """The same for each lambda that one expression makes."""
+    while isinstance(function, StandIn) and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    return id(function.__code__ if isinstance(function, FunctionType) else type(function))
+
+
 class Arguments:
     """One call's arguments, as arrays to batch over and roots to read everything else from."""
 
     def __init__(
         self,
         parameters: Parameters,
+        name: str,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         has_receiver: bool,
@@ -141,61 +163,96 @@ class Arguments:
         self.arrays: list[Any] = []
         self.types: list[ArrayType] = []
         self.roots: list[Any] = []
+        self.groups: list[list[Operand]] = []  # left empty where every core is a scalar
+        self._operands: list[Operand] = []  # of the argument that is being added
+        self._is_array: list[bool] = []  # for each operand
+        self._has_cores = parameters.cores is not SCALARS
         self._structures: list[Structure] = []
         self._leaves: list[Numbers | None] = []  # for a root, what its numbers are; else `None`
         self._key: list[Hashable] = []
         values = parameters.bind(args, kwargs)
         roles = parameters.roles_given(has_receiver)
-        for name, role, value in zip(parameters.names, roles, values, strict=True):
+        for path, kind, role, value in zip(
+            parameters.names, parameters.kinds, roles, values, strict=True
+        ):
             if role is not Role.BATCHED:
                 if role is Role.SHARED:
-                    host.check_shared(value, name)
+                    host.check_shared(value, path)
                 self._structures.append(LEAF)
                 self._add_root(value, _NUMBERS[role])
-            elif type(value) in (np.ndarray, float, int):
-                self._structures.append(LEAF)
-                self._add_leaf(value, name)
+            elif kind is Parameter.VAR_POSITIONAL:
+                children = [self._add(each, f"{path}[{n}]") for n, each in enumerate(value)]
+                layout = Layout(tuple, tuple(range(len(value))))
+                self._structures.append(Structure(layout, tuple(children)))
             else:
-                leaves, structure = flatten(value, lambda node: type(node) is list)
-                self._structures.append(structure)
-                self._key.append(structure)
-                for leaf, path in zip(leaves, structure.paths(name), strict=True):
-                    self._add_leaf(leaf, path)
-        self.key = tuple(self._key)
+                self._structures.append(self._add(value, path))
+            self._key.append(None)  # marks where each parameter's leaves end
+        self.cores: list[Shape] = [()] * len(self.arrays)
+        if self._has_cores:
+            ranks = itertools.compress(parameters.cores.ranks(name, self.groups), self._is_array)
+            pairs = zip(self.types, ranks, strict=True)
+            self.cores = [type.shape[len(type.shape) - rank :] for type, rank in pairs]
+        self.key = (*self._key, *self.cores)
 
-    def _add_leaf(self, leaf: Any, name: str) -> None:
+    def _add(self, argument: Any, path: str) -> Structure:
+        if type(argument) in (np.ndarray, float, int):
+            structure = LEAF
+            self._add_leaf(argument, path)
+        else:
+            leaves, structure = flatten(argument, self.parameters.cores.is_array_list)
+            self._key.append(structure)
+            for leaf, own in zip(leaves, structure.paths(path), strict=True):
+                self._add_leaf(leaf, own)
+        if self._operands or argument is None:
+            self.groups.append(self._operands)
+            self._operands = []
+        return structure
+
+    def _add_leaf(self, leaf: Any, path: str) -> None:
         is_array = isinstance(leaf, np.ndarray | np.generic)
         if not is_array and isinstance(leaf, int | float):
             self._add_root(leaf, Numbers.VARIABLE)
+            if self._has_cores:
+                self._operands.append(Operand.of(path, leaf))
+                self._is_array.append(False)
         elif not is_array and (isinstance(leaf, str | Enum | np.dtype | None) or callable(leaf)):
             self._add_root(leaf, Numbers.WATCHED)
         else:
-            array, type = hosts.as_array(leaf, name)
+            array, type = hosts.as_array(leaf, path)
             self.arrays.append(array)
             self.types.append(type)
             self._leaves.append(None)
             self._key.append((type.dtype, type.weak))
+            if self._has_cores:
+                self._operands.append(Operand(path, Kind(type.dtype), type.shape))
+                self._is_array.append(True)
 
     def _add_root(self, value: Any, numbers: Numbers) -> None:
         self.roots.append(value)
         self._leaves.append(numbers)
         # Guards tell traces apart too; the key just keeps the list to search short.
         is_label = type(value) is str or (numbers is Numbers.CONSTANT and type(value) is int)
-        self._key.append((numbers, value if is_label else None))
+        self._key.append((numbers, value if is_label else callable(value) and _code_id(value)))
+
+    @property
+    def batch_dimensions(self) -> list[Shape]:
+        """What comes before the core, in the shape of each array."""
+        pairs = zip(self.types, self.cores, strict=True)
+        return [type.shape[: len(type.shape) - len(core)] for type, core in pairs]
 
     @property
     def root_numbers(self) -> list[Numbers]:
         return [numbers for numbers in self._leaves if numbers]
 
-    def _interleave(self, scalars: Iterable[Any], roots: Iterable[Any]) -> Iterator[Any]:
-        sources = iter(scalars), iter(roots)
+    def _interleave(self, cores: Iterable[Any], roots: Iterable[Any]) -> Iterator[Any]:
+        sources = iter(cores), iter(roots)
         return iter([next(sources[numbers is not None]) for numbers in self._leaves])
 
     def rebuild(
-        self, scalars: Iterable[Any], roots: Iterable[Any]
+        self, cores: Iterable[Any], roots: Iterable[Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """The arguments for the Python function, with these in place of the arrays and roots."""
-        leaves = self._interleave(scalars, roots)
+        leaves = self._interleave(cores, roots)
         return self.parameters.unbind([each.build(leaves) for each in self._structures])
 
     def _paths(self) -> list[str]:
@@ -208,11 +265,11 @@ class Arguments:
     def root_names(self) -> list[str]:
         return [path for path, leaf in zip(self._paths(), self._leaves, strict=True) if leaf]
 
-    def by_name(self, scalars: Iterable[Any]) -> dict[str, Any]:
+    def by_name(self, cores: Iterable[Any]) -> dict[str, Any]:
         """Every leaf, in order, with these in place of the arrays."""
-        return dict(zip(self._paths(), self._interleave(scalars, self.roots), strict=True))
+        return dict(zip(self._paths(), self._interleave(cores, self.roots), strict=True))
 
-    def numbers(self, scalars: Iterable[Any]) -> dict[str, Any]:
+    def numbers(self, cores: Iterable[Any]) -> dict[str, Any]:
         """The arguments that are numbers, for one element, by name."""
-        named = self.by_name(scalars).items()
+        named = self.by_name(cores).items()
         return {name: value for name, value in named if isinstance(value, int | float | np.generic)}

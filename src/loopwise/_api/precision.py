@@ -7,8 +7,8 @@ import numpy as np
 
 from loopwise._ir.types import FLOAT16, FLOAT32, DType
 from loopwise._trace.conversions import astype
-from loopwise._trace.scalars import Kind, is_scalar, kind_of, promote
-from loopwise._trace.table import Table
+from loopwise._trace.scalars import Kind, is_scalar, promote
+from loopwise._trace.values import is_numeric, kind_of_any
 from loopwise._trees import flatten
 
 
@@ -23,14 +23,21 @@ def cast_floats(tree: Any, dtype: DType | None, seen: list[Kind]) -> Any:
 def _cast_float(leaf: Any, dtype: DType, seen: list[Kind]) -> Any:
     if isinstance(leaf, np.ndarray | np.generic):
         kind = Kind(leaf.dtype)
-    elif isinstance(leaf, Table) or is_scalar(leaf):
-        kind = leaf.kind if isinstance(leaf, Table) else kind_of(leaf)
+    elif is_numeric(leaf):
+        kind = kind_of_any(leaf)
     else:
         return leaf
     if not kind.is_float:
         return leaf
     seen.append(kind)
-    return astype(leaf, dtype) if is_scalar(leaf) else leaf.astype(dtype)
+    return as_float(leaf, dtype)
+
+
+def as_float(leaf: Any, dtype: DType) -> Any:
+    """An array that has this dtype already stays the same array, so that writes reach it."""
+    if is_scalar(leaf):
+        return astype(leaf, dtype)
+    return leaf if kind_of_any(leaf) == Kind(dtype) else leaf.astype(dtype)
 
 
 def result_dtype(own: DType, argument_floats: Sequence[Kind], compute_dtype: DType | None) -> DType:

@@ -1,4 +1,4 @@
-"""Traces part of a compiled function into a region of its own, which can be differentiated."""
+"""Traces part of a compiled function into a region of its own, to differentiate or repeat."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,14 @@ from loopwise._errors import TraceError
 from loopwise._ir.graph import Region, Value, Var
 from loopwise._syntax import calls, control
 from loopwise._syntax.session import Unreachable, current
-from loopwise._trace.scalars import Kind, Scalar, is_scalar, kind_of, value_of, wrap
-from loopwise._trace.table import Table
+from loopwise._trace.builder import Block
+from loopwise._trace.scalars import Kind, is_scalar, kind_of
+from loopwise._trace.values import from_graph, graph_value, is_numeric, kind_of_any
 from loopwise._transforms import tidy
 from loopwise._transforms.jvp import Direction, inline, push_forward
 from loopwise._transforms.tangents import Tangent
+
+_WHY = "is differentiated"
 
 
 @dataclass
@@ -26,54 +29,62 @@ class Subprogram:
 
     def build(self, values: Sequence[Value]) -> Any:
         pairs = zip(values, self.kinds, strict=True)
-        return self.results.build([wrap(value, kind.weak) for value, kind in pairs])
+        return self.results.build([from_graph(value, kind.weak) for value, kind in pairs])
 
 
 def is_float(leaf: Any) -> bool:
     """Whether a leaf is something that can be differentiated in."""
-    kind = leaf.kind if isinstance(leaf, Table) else kind_of(leaf) if is_scalar(leaf) else None
-    return bool(kind and kind.is_float)
+    return is_numeric(leaf) and kind_of_any(leaf).is_float
 
 
-def input_of(leaf: Scalar | Table) -> Value:
-    if not isinstance(leaf, Table):
-        return value_of(leaf)
-    if not leaf.is_whole:
-        raise leaf.refusal("differentiating in a part of it")
-    return leaf.var
+def input_of(leaf: Any) -> Value:
+    return graph_value(leaf)
+
+
+def is_weak(leaf: Any) -> bool:
+    return is_scalar(leaf) and kind_of(leaf).weak
+
+
+def trace_apart(
+    name: str, because: str, body: Callable[[], Any], block: Block | None = None
+) -> control.Path:
+    """Trace `body` into a block of its own. It must leave all that is older as it was."""
+    path = control.explore(current(), body, [], block)
+    if control.changes_anything(path):
+        raise TraceError(
+            f"{name} {because}, so it cannot change its caller's variables",
+            f"Return the new values instead{', with has_aux=True if need be' * (because == _WHY)}.",
+        )
+    return path
+
+
+def subprogram(path: control.Path, params: Sequence[Var]) -> Subprogram:
+    """Of a path that ends with a `checked` result."""
+    results, numbers = Results.of(path.result)
+    with current().inside(path.block):
+        values = list(map(graph_value, numbers))
+    return Subprogram(path.block.region(params, values), results, list(map(kind_of_any, numbers)))
 
 
 def trace_region(
-    name: str, function: Callable[..., Any], examples: Sequence[Scalar | Table]
+    name: str, function: Callable[..., Any], examples: Sequence[Any], because: str = _WHY
 ) -> Subprogram:
     """Call `function` on new variables like `examples`. If it always fails, this does."""
-    session = current()
     inputs = [input_of(example) for example in examples]
     params = [Var(value.type) for value in inputs]
-    session.dependencies.update(
+    current().dependencies.update(
         (param, [value]) for param, value in zip(params, inputs, strict=True)
     )
 
     def body() -> Any:
-        args = [
-            Table(param, like.kind) if isinstance(like, Table) else wrap(param, kind_of(like).weak)
-            for param, like in zip(params, examples, strict=True)
-        ]
-        results, numbers = Results.of(checked(name, function(*args)))
-        return results, list(map(kind_of, numbers)), list(map(value_of, numbers))
+        return checked(name, function(*map(from_graph, params, map(is_weak, examples))))
 
-    path = control.explore(session, body, [])
-    if control.changes_anything(path):
-        raise TraceError(
-            f"{name} is differentiated, so it cannot change its caller's variables",
-            "Return the new values instead, with has_aux=True if need be.",
-        )
+    path = trace_apart(name, because, body)
     if not path.is_reachable:
         region = path.block.region(params, []).closed()
         inline(region, [*inputs, *region.params[len(params) :]])
         raise Unreachable
-    results, kinds, values = path.result
-    return Subprogram(path.block.region(params, values), results, kinds)
+    return subprogram(path, params)
 
 
 def call_on_copies(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -82,7 +93,7 @@ def call_on_copies(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 
 def differentiate(
-    traced: Subprogram, examples: Sequence[Scalar | Table], directions: Sequence[Direction]
+    traced: Subprogram, examples: Sequence[Any], directions: Sequence[Direction]
 ) -> tuple[list[Value], list[list[Tangent]]]:
     """Emit a traced region, at `examples`, with its tangents in each direction."""
     region = traced.region.closed()

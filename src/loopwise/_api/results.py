@@ -12,7 +12,8 @@ from loopwise._errors import TraceError
 from loopwise._syntax import calls
 from loopwise._syntax.objects import usable
 from loopwise._syntax.session import current
-from loopwise._trace.scalars import Scalar, describe_type, is_scalar, kind_of, value_of, wrap
+from loopwise._trace.scalars import describe_type, is_scalar, kind_of
+from loopwise._trace.values import from_graph, graph_value, is_array, is_numeric, kind_of_any
 from loopwise._trees import Layout, Structure, flatten, is_record, map_leaves, split
 
 
@@ -37,13 +38,13 @@ class Entries:
 
 @dataclass(frozen=True)
 class Results:
-    """Each leaf is a number, or else a fixed string or `None`."""
+    """Each leaf is a number or an array, or else a fixed string or `None`."""
 
     structure: Structure
     fixed: dict[int, str | None]
 
     @classmethod
-    def of(cls, result: Any) -> tuple["Results", list[Scalar]]:
+    def of(cls, result: Any) -> tuple["Results", list[Any]]:
         """A checked result's form, and its numbers."""
         leaves, structure = flatten(result)
         fixed = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, str | None)}
@@ -94,17 +95,33 @@ def localised(tree: Any) -> Any:
     return tree[()] if isinstance(tree, np.ndarray) and not tree.ndim else usable(tree)
 
 
-def checked(name: str, result: Any) -> Any:
-    """A result, with whatever could still fail about its numbers done here and now."""
+def snapshot(leaf: Any) -> Any:
+    """A number or an array as it is now, with whatever could still fail about it done here."""
+    return from_graph(graph_value(leaf), is_scalar(leaf) and kind_of(leaf).weak)
+
+
+def private(tree: Any) -> Any:
+    """A copy of a tree and its arrays, which a function is free to change."""
+
+    def copied(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return leaf.copy()
+        return snapshot(leaf) if is_array(leaf) and not kind_of_any(leaf).weak else leaf
+
+    return current().heap.adopt(map_leaves(copied, localised(tree)))
+
+
+def checked(name: str, result: Any, verb: str = "returns") -> Any:
+    """A result that holds only what results may, and that no later write can change."""
 
     def check(leaf: Any) -> Any:
-        if is_scalar(leaf):
-            return wrap(value_of(leaf), kind_of(leaf).weak)  # a Python integer may be too large
+        if is_numeric(leaf):
+            return snapshot(leaf)
         if isinstance(leaf, str | None):
             return leaf
         raise TraceError(
-            f"{name} returns {describe_type(leaf)}",
-            "Return real numbers, alone or in tuples, lists, dicts or dataclasses.",
+            f"{name} {verb} {describe_type(leaf)}",
+            "Use real numbers and arrays, alone or in tuples, lists, dicts or dataclasses.",
         )
 
     return map_leaves(check, localised(result))

@@ -13,10 +13,11 @@ from loopwise._api.results import with_entries_stacked
 from loopwise._api.tracing import Request, Trace, check_out
 from loopwise._backends import batches, python
 from loopwise._backends.interface import Array
-from loopwise._backends.kernel import NumpyEngine
+from loopwise._backends.kernel import NumpyEngine, _widened
 from loopwise._backends.reporting import for_element
 from loopwise._errors import TraceError
 from loopwise._hosts import numpy
+from loopwise._ir.types import Shape, Type
 from loopwise._syntax.outside import Numbers
 from loopwise._trace.scalars import Kind
 from loopwise._trees import map_leaves
@@ -46,6 +47,7 @@ def _handed_back(outputs: Sequence[Array], out: Out) -> list[Any]:
 
 def run_in_python(
     function: Callable[..., Any],
+    name: str,
     arguments: Arguments,
     out: Out,
     request: Request,
@@ -56,12 +58,9 @@ def run_in_python(
     arrays = [
         each if isinstance(each, np.ndarray) else host.to_numpy(each) for each in arguments.arrays
     ]
-    given = [array for array in out if array is not None]
-    shapes = [array.shape for array in (*arrays, *given)]
-    shape = batches.broadcast_shape(
-        shapes, lambda: [*arguments.array_names(), *["out"] * len(given)]
-    )
-    result = _run_in_python(function, arguments, arrays, shape, out, request)
+    shapes = [array.shape for array in arrays]
+    shape = batches.broadcast_shape(arguments.batch_dimensions, arguments.array_names, shapes)
+    result = _run_in_python(function, name, arguments, arrays, shape, out, request)
     if result is NotImplemented:
         result = _all_failed(find_trace(), shape, out)
 
@@ -74,9 +73,10 @@ def run_in_python(
 
 def _run_in_python(
     function: Callable[..., Any],
+    name: str,
     arguments: Arguments,
     arrays: Sequence[Array],
-    shape: tuple[int, ...],
+    shape: Shape,
     out: Out,
     request: Request,
 ) -> Any:
@@ -87,10 +87,10 @@ def _run_in_python(
     ]
     floats += [Kind(type.dtype) for type in arguments.types if type.dtype.kind == "f"]
 
-    def element(index: tuple[int, ...], scalars: list[Any]) -> Any:
-        args, kwargs = arguments.rebuild(cast_floats(scalars, options.compute_dtype, []), roots)
+    def element(index: Shape, cores: list[Any]) -> Any:
+        args, kwargs = arguments.rebuild(cast_floats(cores, options.compute_dtype, []), roots)
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         except TraceError:
             raise
         except Exception as error:
@@ -100,29 +100,39 @@ def _run_in_python(
             elif options.on_error == "nan":
                 return python.FAILED
             else:
-                for_element(error, None, index, arguments.numbers(scalars), options)
+                for_element(error, None, index, arguments.numbers(cores), options)
             raise
+        arguments.parameters.cores.check_results(name, arguments.groups, result)
+        return result
 
-    leaves, structure, ok = python.run(element, shape, arrays)
+    leaves, structure, ok = python.run(element, shape, arrays, arguments.cores)
     if structure is None:
         return NotImplemented
     places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]
     dtypes = [result_dtype(leaves[n].dtype, floats, options.compute_dtype) for n in places]
     check_out(dtypes, request.out_dtypes)
     out = out or [None] * len(places)
-    outputs = batches.prepare(shape, [], [], dtypes, out).outputs
+    types = [Type(d, leaves[n].shape[len(shape) :]) for n, d in zip(places, dtypes, strict=True)]
+    shape, outputs = _outputs(shape, types, out)
     for place, dtype, output, handed in zip(places, dtypes, outputs, out, strict=True):
         with np.errstate(all="ignore"):
             output[...] = leaves[place].astype(dtype)
         (leaves[place],) = _handed_back([output], [handed])
     result = structure.build(iter(leaves))
-    return (result, ok[()]) if request.reports_success else result
+    return (result, np.broadcast_to(ok, shape).copy()[()]) if request.reports_success else result
 
 
-def _all_failed(trace: Trace, shape: tuple[int, ...], out: Out) -> Any:
+def _outputs(shape: Shape, types: Sequence[Type], out: Out) -> tuple[Shape, Sequence[Array]]:
+    """The batch's shape, which `out` may widen, and room for each result."""
+    shape = _widened(shape, types, out)
+    dtypes, shapes = [type.dtype for type in types], [(*shape, *type.sizes) for type in types]
+    return shape, batches.prepare(shape, [], [], dtypes, out, shapes).outputs
+
+
+def _all_failed(trace: Trace, shape: Shape, out: Out) -> Any:
     """The results when no element has succeeded, or there is none."""
     out = [*out, *[None] * (len(trace.kernel.output_dtypes) - len(out))]
-    outputs = batches.prepare(shape, [], [], trace.kernel.output_dtypes, out).outputs
+    outputs = _outputs(shape, trace.kernel.output_types, out)[1]
     for output in outputs:
         output[...] = np.nan if output.dtype.kind == "f" else 0
     return trace.results.build(_handed_back(outputs, out))

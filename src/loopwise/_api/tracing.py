@@ -1,20 +1,19 @@
-"""Traces a function into a program, or into the program that is calling it."""
+"""Traces a function into a program."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopwise._api.parameters import Arguments, Parameters, Role
+from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
+from loopwise._api.regions import is_weak
 from loopwise._api.results import Results, checked
-from loopwise._api.signatures import by_position
 from loopwise._backends.kernel import Kernel, Label
 from loopwise._backends.native import target
-from loopwise._errors import TraceError
-from loopwise._ir.graph import Region, Value, Var
+from loopwise._ir.graph import Constant, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import DType, Type
 from loopwise._ir.verifier import verified
@@ -23,19 +22,10 @@ from loopwise._syntax import calls, control
 from loopwise._syntax.guards import Reads
 from loopwise._syntax.objects import IRRELEVANT
 from loopwise._syntax.outside import History, Numbers
-from loopwise._syntax.session import Session, Unreachable, current, with_retries
+from loopwise._syntax.session import Session, with_retries
 from loopwise._trace.builder import emit
-from loopwise._trace.comparisons import where
-from loopwise._trace.conversions import astype
-from loopwise._trace.scalars import (
-    Kind,
-    cast,
-    is_scalar,
-    kind_of,
-    value_of,
-    wrap,
-)
-from loopwise._trace.table import Table
+from loopwise._trace.scalars import PYTHON_INT, Kind, Traced, cast, value_of
+from loopwise._trace.values import from_graph, graph_value, is_numeric, kind_of_any
 from loopwise._transforms import tidy
 from loopwise._trees import map_leaves
 
@@ -77,17 +67,31 @@ def _trace_kernel(
     session: Session, function: Any, name: str, arguments: Arguments, request: Request
 ) -> Trace:
     outside, compute_dtype = session.outside, request.options.compute_dtype
-    kinds = [Kind(type.dtype, type.weak) for type in arguments.types]
-    params = [Var(Type(kind.dtype)) for kind in kinds]
-    scalars = [wrap(cast(p, k.computed), k.weak) for p, k in zip(params, kinds, strict=True)]
+    cores = arguments.parameters.cores
+    kinds = [
+        Kind(t.dtype, t.weak and not core)
+        for t, core in zip(arguments.types, arguments.cores, strict=True)
+    ]
+    params = [Var(Type(k.dtype, core)) for k, core in zip(kinds, arguments.cores, strict=True)]
+    own = [from_graph(cast(p, k.computed), k.weak) for p, k in zip(params, kinds, strict=True)]
     roots = zip(arguments.roots, arguments.root_numbers, arguments.root_names(), strict=True)
     others = [outside.root(position, *root) for position, root in enumerate(roots)]
+    if cores.pins_integers:
+        for position, root in enumerate(others):
+            if isinstance(root, Traced) and root.kind == PYTHON_INT:
+                session.choices[root.var] = position
     callee = outside.root(len(others), function, Numbers.WATCHED, "")
-    scalars = cast_floats(scalars, compute_dtype, [])
-    args, kwargs = arguments.rebuild(scalars, map(outside.settle, others))
+    args, kwargs = arguments.rebuild(
+        cast_floats(own, compute_dtype, []), map(outside.settle, others)
+    )
+
+    def call() -> Any:
+        result = checked(name, calls.call(callee, args, kwargs))
+        cores.check_results(name, arguments.groups, result)
+        return result
 
     def body() -> Any:
-        result, ok = _run(name, lambda: calls.call(callee, args, kwargs), request.options)
+        result, ok = (call(), True) if request.options.on_error == "raise" else or_nan(name, call)
         return (result, ok) if request.reports_success else result
 
     path = control.explore(session, body, [], session.root)
@@ -97,7 +101,7 @@ def _trace_kernel(
         path.result = (placeholder, False) if request.reports_success else placeholder
     results, numbers = Results.of(path.result)
     floats = [*(kind for kind in kinds if kind.is_float), *outside.argument_floats]
-    values = [value_of(number) for number in numbers]
+    values = [graph_value(number) for number in numbers]
     values = [cast(v, result_dtype(v.type.dtype, floats, compute_dtype)) for v in values]
     region = session.root.region([*params, *outside.hidden], _cast_for_out(values, request))
 
@@ -108,16 +112,22 @@ def _trace_kernel(
         tidy(verified(region)),
         request.options,
         target.current(),
-        tuple(_labels(arguments, positions, region)),
-        usually_shared=(*[False] * len(params), *[True] * len(outside.hidden)),
+        tuple(_labels(arguments, positions, region.params)),
+        usually_shared=(
+            *(bool(core) or not cores.has_batch for core in arguments.cores),
+            *[True] * len(outside.hidden),
+        ),
         summed_to=(None,) * len(region.results),
     )
     return Trace(kernel, results, outside.reads, positions)
 
 
-def _labels(arguments: Arguments, positions: dict[str, int], region: Region) -> Iterator[Label]:
+def _labels(
+    arguments: Arguments, positions: dict[str, int], params: Sequence[Var]
+) -> Iterator[Label]:
+    batched = arguments.array_names()
     for path, value in arguments.by_name(arguments.arrays).items():
-        if path in positions and not region.params[positions[path]].type.shape:
+        if path in batched or (path in positions and not params[positions[path]].type.shape):
             yield Label(path, positions[path])
         elif isinstance(value, int | float | np.generic):
             yield Label(path, None, value)
@@ -140,83 +150,17 @@ def check_out(results: Sequence[DType], out: Sequence[DType | None]) -> None:
             raise TypeError(f"'out' has dtype {given}, which cannot hold a {own} result")
 
 
-def _run(name: str, call: Callable[[], Any], options: Options) -> tuple[Any, Any]:
-    """The result and whether the element succeeded, under the current `on_error`."""
-    if options.on_error == "raise":
-        return checked(name, call()), True
-    result, ok = control.catching(name, lambda: checked(name, call()))
+def or_nan(name: str, call: Callable[[], Any]) -> tuple[Any, Any]:
+    """A `checked` result, with NaN or 0 for an element that fails, and whether it succeeded."""
+    result, ok = control.catching(name, call)
 
-    def or_nan(leaf: Any) -> Any:
-        if not is_scalar(leaf):
+    def masked(leaf: Any) -> Any:
+        if not is_numeric(leaf):
             return leaf
-        kind = kind_of(leaf)
-        if not kind.is_float:
-            return where(ok, leaf, kind.type(0))
-        return wrap(emit(op.nan_unless, value_of(ok), value_of(leaf)), kind.weak)
+        kind, value = kind_of_any(leaf), graph_value(leaf)
+        if kind.is_float:
+            return from_graph(emit(op.nan_unless, value_of(ok), value), is_weak(leaf))
+        zero = Constant(0, kind.dtype)
+        return from_graph(emit(op.select, value_of(ok), value, zero), is_weak(leaf))
 
-    return map_leaves(or_nan, math.nan if result is IRRELEVANT else result), ok
-
-
-def inline(
-    function: Any,
-    name: str,
-    parameters: Parameters,
-    settings: Mapping[str, Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    *,
-    has_receiver: bool,
-    reports_success: bool,
-) -> Any:
-    """Trace a call from one compiled function to another, under the callee's own settings."""
-    session = current()
-    caller = session.options
-    compute_dtype, floats = settings.get("compute_dtype"), list[Kind]()
-    roles = dict(zip(parameters.names, parameters.roles_given(has_receiver), strict=True))
-
-    def passed(parameter: str, value: Any) -> Any:
-        role = roles.get(parameter, Role.SHARED)
-        is_array = isinstance(value, list | Table) or getattr(value, "ndim", 0) > 0
-        if role is Role.BATCHED and is_array:
-            raise TraceError(
-                f"{name} is called on an array or a list inside a compiled function",
-                f"Loop over it, or name {parameter!r} in shared=.",
-            )
-        return (
-            cast_floats(value, compute_dtype, floats)
-            if role in (Role.BATCHED, Role.SHARED)
-            else value
-        )
-
-    args, kwargs = by_position(function, args, kwargs)  # as from outside, for `argnums`
-    args = [passed(parameters.name_at(position), value) for position, value in enumerate(args)]
-    kwargs = {parameter: passed(parameter, value) for parameter, value in kwargs.items()}
-    session.options = caller._replace(**settings)
-    try:
-        if reports_success or settings.get("on_error") == "nan":
-            session.options = session.options._replace(on_error="nan")
-            result, ok = _run(name, lambda: calls.call(function, args, kwargs), session.options)
-        else:
-            result = _under_own_checks(session, lambda: calls.call(function, args, kwargs))
-    finally:
-        session.options = caller
-
-    def cast_back(leaf: Any) -> Any:
-        if not is_scalar(leaf) or not kind_of(leaf).is_float:
-            return leaf
-        return astype(leaf, result_dtype(kind_of(leaf).dtype, floats, compute_dtype))
-
-    if compute_dtype is not None:
-        result = map_leaves(cast_back, result)
-    return (result, ok) if reports_success else result
-
-
-def _under_own_checks(session: Session, call: Callable[[], Any]) -> Any:
-    """An exception on a concrete path must become a check while the callee's options hold."""
-    try:
-        return call()
-    except Exception as error:
-        if not session.is_run_time(error):
-            raise
-        session.fail_with(error)
-        raise Unreachable from None
+    return map_leaves(masked, math.nan if result is IRRELEVANT else result), ok

@@ -7,13 +7,13 @@ from types import MethodType
 from typing import Any
 
 from loopwise import _hosts as hosts
+from loopwise._api.cores import Whole
 from loopwise._api.function import Function, is_importable
 from loopwise._backends import python
 from loopwise._errors import TraceError
 from loopwise._syntax import access, calls
 from loopwise._syntax.objects import StandIn
 from loopwise._syntax.session import current
-from loopwise._trees import flatten
 
 
 class Wrapper(StandIn):
@@ -48,22 +48,33 @@ def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 # One function for them all, so that a fresh lambda does not recompile.
-APPLY = Function(_apply)
+APPLY = Function(_apply, _cores=Whole(pins_integers=True))
 
 
-def apply_to_scalars(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    require_scalars(function, args)
-    return APPLY(function, *args, **kwargs)
+def apply_outside(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a function from outside compiled code, as `jit` would."""
+    return run_like(function, APPLY)(function, *args, **kwargs)
+
+
+apply_to_scalars = apply_outside
+
+
+def run_like(function: Any, outermost: Function) -> Function:
+    """Give a call that loopwise adds the `backend` and `threads` of the function that it wraps."""
+    while isinstance(function, Wrapper):
+        function = function._function
+    settings = function._settings if isinstance(function, Function) else ()
+    kept = frozenset([pair for pair in settings if pair[0] in ("backend", "threads")])
+    return outermost._variant(kept, outermost._receiver) if kept else outermost
 
 
 def reads_differentiable_arrays(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> bool:
-    """Whether a call on scalars reads torch's or JAX's arrays from outside."""
+    """Whether a call reads torch's or JAX's arrays from outside."""
     if python.IS_RUNNING.get() or not ("torch" in sys.modules or "jax" in sys.modules):
         return False
     try:
-        require_scalars(function, args)
         arguments, _, request = APPLY._prepare((function, *args), dict(kwargs), False)
         arrays = APPLY._find(arguments, request)[1]
     except Exception:  # it need not compile, and Python's own call will report any real fault
@@ -72,12 +83,7 @@ def reads_differentiable_arrays(
 
 
 def require_scalars(function: Any, args: Sequence[Any]) -> None:
-    for leaf in flatten(tuple(args), lambda node: type(node) is list)[0]:
-        if isinstance(leaf, list) or (getattr(leaf, "ndim", 0) > 0 and not callable(leaf)):
-            raise TypeError(
-                f"{getattr(function, '__name__', 'this function')} is given an array, but a plain "
-                "Python function is differentiated at scalars only; decorate it with lw.elementwise"
-            )
+    pass
 
 
 def refuse_python_backend() -> None:
