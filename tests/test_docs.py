@@ -40,7 +40,23 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "documented", [lw.elementwise, lw.Environment, lw.grad, lw.custom_jvp, lw.implicit]
+    "documented",
+    [
+        lw.elementwise,
+        lw.Environment,
+        lw.grad,
+        lw.custom_jvp,
+        lw.implicit,
+        lw.blockwise,
+        lw.jit,
+        lw.vmap,
+        lw.while_loop,
+        lw.fori_loop,
+        lw.scan,
+        lw.scan_until,
+        lw.cond,
+        lw.switch,
+    ],
 )
 def test_docstring(documented):
     runner = doctest.DocTestRunner(optionflags=FLAGS)

@@ -21,7 +21,7 @@ from loopwise._trees import map_leaves
 def emit_map(
     name: str, function: Callable[..., Any], inputs: Sequence[Value], size: int
 ) -> tuple[Subprogram, Sequence[Value]]:
-    """Call `function` on a copy of each slice of `inputs`. Return its trace, and stacked results."""
+    """Call `function` on a copy of each slice of `inputs`. Return its trace and the stacks."""
     params = [Var(Type(value.type.dtype, value.type.shape[1:])) for value in inputs]
     path = trace_apart(
         name,
@@ -43,7 +43,7 @@ def emit_map(
 def over_batch(
     name: str, function: Callable[..., Any], operands: Sequence[Any], batches: Sequence[Shape]
 ) -> Any:
-    """Call `function` on the cores of `operands`, whose leading dimensions, `batches`, broadcast."""
+    """Call `function` on the cores of `operands`, whose leading `batches` broadcast."""
     batch: Shape = np.broadcast_shapes(*batches)
     if not batch:
         return function(*operands)

@@ -17,7 +17,7 @@ Checkpoints = int | str | None
 
 
 def _implementation() -> Any:
-    """The module that does the work; `None` outside compiled code, which has to be entered first."""
+    """The module that does the work; `None` outside compiled code, which must be entered first."""
     if is_in_dynamo():
         return None
     return traced if ACTIVE.get() else plain if python.IS_RUNNING.get() else None
