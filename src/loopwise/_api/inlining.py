@@ -11,6 +11,7 @@ from loopwise._api.parameters import Parameters, Role
 from loopwise._api.precision import as_float, cast_floats, result_dtype
 from loopwise._api.regions import is_float
 from loopwise._api.results import checked, localised, private
+from loopwise._api.reuse import call_once
 from loopwise._api.signatures import by_position
 from loopwise._api.tracing import or_nan
 from loopwise._backends import batches
@@ -114,7 +115,9 @@ def inline(
         def run() -> Any:
             positional = [value for key, value in given.items() if isinstance(key, int)]
             named = {key: value for key, value in given.items() if isinstance(key, str)}
-            result = calls.call(function, positional, named)
+            result = call_once(
+                function, (positional, named), lambda: calls.call(function, positional, named)
+            )
             if parameters.cores is not SCALARS:
                 parameters.cores.check_results(name, call.groups, localised(result))
             return result

@@ -11,7 +11,7 @@ from loopwise._syntax import calls, control
 from loopwise._syntax.session import Unreachable, current
 from loopwise._trace.builder import Block
 from loopwise._trace.scalars import Kind, is_scalar, kind_of
-from loopwise._trace.values import from_graph, graph_value, is_numeric, kind_of_any
+from loopwise._trace.values import from_graph, graph_value, is_numeric, kind_of_any, like
 from loopwise._transforms import tidy
 from loopwise._transforms.jvp import Direction, inline, push_forward
 from loopwise._transforms.tangents import Tangent
@@ -77,7 +77,7 @@ def trace_region(
     )
 
     def body() -> Any:
-        return checked(name, function(*map(from_graph, params, map(is_weak, examples))))
+        return checked(name, function(*map(like, examples, params)))
 
     path = trace_apart(name, because, body)
     if not path.is_reachable:

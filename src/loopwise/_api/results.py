@@ -13,7 +13,8 @@ from loopwise._syntax import calls
 from loopwise._syntax.objects import usable
 from loopwise._syntax.session import current
 from loopwise._trace.scalars import describe_type, is_scalar, kind_of
-from loopwise._trace.values import from_graph, graph_value, is_array, is_numeric, kind_of_any
+from loopwise._trace.storage import TracedArray
+from loopwise._trace.values import from_graph, graph_value, is_numeric
 from loopwise._trees import Layout, Structure, flatten, is_record, map_leaves, split
 
 
@@ -106,7 +107,7 @@ def private(tree: Any) -> Any:
     def copied(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return leaf.copy()
-        return snapshot(leaf) if is_array(leaf) and not kind_of_any(leaf).weak else leaf
+        return snapshot(leaf) if isinstance(leaf, TracedArray) else leaf
 
     return current().heap.adopt(map_leaves(copied, localised(tree)))
 

@@ -60,9 +60,7 @@ class _Implicit(Ruled):
         seed = [Constant(1, solution.type.dtype), *[None] * len(inputs)]
         (residual,), ((slope,),) = push_forward(region, [solution, *inputs], [seed])
         allowed = (
-            _LOOSEST_SOLUTION
-            * (1 + abs(wrap(solution)))
-            * abs(wrap(or_zero(slope, residual.type)))
+            _LOOSEST_SOLUTION * (1 + abs(wrap(solution))) * abs(wrap(or_zero(slope, residual.type)))
         )
 
         def no_root(x: Any, r: Any) -> Exception:
