@@ -159,13 +159,13 @@ class Signature(Cores):
         else:
             results = [operands_in(result, "result")]
         if (pairs := _paired(results, self.outputs)) is None:
-            raise mismatch(
+            raise TraceError(
                 self._miscounted(name, "returns", results, self.outputs),
                 "Give each result an entry, or leave out the part from -> on.",
             )
         for operand, entry in pairs:
             if problem := _fault(operand, entry, sizes, is_exact=True):
-                raise mismatch(
+                raise TraceError(
                     f'what {name} returns does not match its signature, "{self}": {problem}',
                     "Correct the signature, or leave out the part from -> on.",
                 )

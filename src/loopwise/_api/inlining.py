@@ -103,16 +103,14 @@ def inline(
     call = Call(name, parameters, parameters.roles_given(has_receiver), args, kwargs)
     compute_dtype = settings.get("compute_dtype")
 
-    def element(given: dict[int | str, Any]) -> Any:
+    def element(*cores: Any) -> Any:
         floats = list[Kind]()
-        given = {
-            key: cast_floats(value, compute_dtype, floats)
-            if call.roles[key] in (Role.BATCHED, Role.SHARED)
-            else value
-            for key, value in given.items()
-        }
 
         def run() -> Any:
+            given = call.with_numbers(cores) if call.is_batched else dict(call.given)
+            for key, role in call.roles.items():
+                if role in (Role.BATCHED, Role.SHARED):
+                    given[key] = cast_floats(given[key], compute_dtype, floats)
             positional = [value for key, value in given.items() if isinstance(key, int)]
             named = {key: value for key, value in given.items() if isinstance(key, str)}
             result = call_once(
@@ -133,11 +131,9 @@ def inline(
         return (result, ok) if reports_success else result
 
     if not call.is_batched:
-        return element(call.given)
+        return element()
     call.require_broadcast()
-    return over_batch(
-        name, lambda *numbers: element(call.with_numbers(numbers)), call.numbers, call.batches
-    )
+    return over_batch(name, element, call.numbers, call.batches)
 
 
 def _with_settings(

@@ -4,7 +4,8 @@ The first call is traced as any other is. If it turns out to be a pure function 
 values, later ones copy its nodes.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,9 +16,10 @@ from loopwise._api.regions import Subprogram
 from loopwise._api.results import Results
 from loopwise._ir.graph import TRUE, Region, Value, Var
 from loopwise._ir.ops import primitives as op
+from loopwise._ir.ops.primitive import Apply
 from loopwise._syntax import guards
 from loopwise._syntax.session import LoopSite, Session, current
-from loopwise._trace.scalars import PYTHON_INT, Traced
+from loopwise._trace.scalars import Traced
 from loopwise._trace.storage import Content, TracedArray
 from loopwise._trace.values import graph_value, kind_of_any
 from loopwise._transforms.jvp import inline
@@ -48,7 +50,8 @@ def call_once(function: Any, arguments: Any, call: Callable[[], Any]) -> Any:
     if traced := known.get(key):
         return _copied(session, traced, signature.params)
     start, since = len(session.block.nodes), session.heap.tick()
-    result = call()
+    with _origins_hidden(session, signature.params):
+        result = call()
     after = _signature(session, arguments)
     is_unchanged = after and after.key == signature.key and _are_same(after.state, signature.state)
     if is_unchanged and _is_new(session, result, since, set()):
@@ -58,6 +61,19 @@ def call_once(function: Any, arguments: Any, call: Callable[[], Any]) -> Any:
         if all(_is_from_outside(session, var) for var in region.params[len(signature.params) :]):
             known[key] = Subprogram(region, results, list(map(kind_of_any, numbers)))
     return result
+
+
+@contextmanager
+def _origins_hidden(session: Session, params: Sequence[Var]) -> Iterator[None]:
+    """Nothing may be concluded from how this call's arguments were computed."""
+    hidden = {var: node for var in params if isinstance(node := session.producers.get(var), Apply)}
+    for var, node in hidden.items():
+        session.dependencies[var] = node.inputs
+        del session.producers[var]
+    try:
+        yield
+    finally:
+        session.producers.update(hidden)
 
 
 def _copied(session: Session, traced: Subprogram, inputs: Sequence[Var]) -> Any:
@@ -98,8 +114,8 @@ def _signature(session: Session, arguments: Any) -> _Signature | None:
 def _value_behind(leaf: Any) -> Value | None:
     """The one graph value through which a function sees this argument, if there is one."""
     if isinstance(leaf, Traced):
-        # A Python integer may be needed while compiling, and that depends on where it came from.
-        is_plain = leaf.fits is TRUE and leaf.kind != PYTHON_INT and leaf.block.is_open
+        # Where an integer came from can decide the length of a slice, or whether a loop unrolls.
+        is_plain = leaf.fits is TRUE and leaf.kind.dtype.kind not in "iu" and leaf.block.is_open
         return leaf.var if is_plain else None
     if isinstance(leaf, TracedArray) and leaf.fits is TRUE and leaf.view.is_whole:
         content = leaf.storage.content
@@ -113,9 +129,8 @@ def _is_from_outside(session: Session, var: Var) -> bool:
     node = session.producers.get(var)
     if node is None:
         return var in session.outside.hidden
-    inputs = node.inputs
-    is_cast = getattr(node, "primitive", None) is op.cast and node in session.root.nodes
-    return is_cast and isinstance(inputs[0], Var) and _is_from_outside(session, inputs[0])
+    is_cast = isinstance(node, Apply) and node.primitive is op.cast
+    return is_cast and node.inputs[0] in session.outside.hidden
 
 
 def _is_new(session: Session, value: Any, since: int, seen: set[int]) -> bool:

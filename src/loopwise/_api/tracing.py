@@ -73,7 +73,6 @@ def _trace_kernel(
         for t, core in zip(arguments.types, arguments.cores, strict=True)
     ]
     params = [Var(Type(k.dtype, core)) for k, core in zip(kinds, arguments.cores, strict=True)]
-    own = [from_graph(cast(p, k.computed), k.weak) for p, k in zip(params, kinds, strict=True)]
     roots = zip(arguments.roots, arguments.root_numbers, arguments.root_names(), strict=True)
     others = [outside.root(position, *root) for position, root in enumerate(roots)]
     if cores.pins_integers:
@@ -81,11 +80,11 @@ def _trace_kernel(
             if isinstance(root, Traced) and root.kind == PYTHON_INT:
                 session.choices[root.var] = position
     callee = outside.root(len(others), function, Numbers.WATCHED, "")
-    args, kwargs = arguments.rebuild(
-        cast_floats(own, compute_dtype, []), map(outside.settle, others)
-    )
+    others = list(map(outside.settle, others))
 
     def call() -> Any:
+        own = [from_graph(cast(p, k.computed), k.weak) for p, k in zip(params, kinds, strict=True)]
+        args, kwargs = arguments.rebuild(cast_floats(own, compute_dtype, []), others)
         result = checked(name, calls.call(callee, args, kwargs))
         cores.check_results(name, arguments.groups, result)
         return result
