@@ -10,7 +10,7 @@ import numpy as np
 
 from loopwise._errors import TraceError
 from loopwise._syntax import calls
-from loopwise._syntax.objects import StandIn, usable
+from loopwise._syntax.objects import usable
 from loopwise._syntax.session import current
 from loopwise._trace.scalars import describe_type, is_scalar, kind_of
 from loopwise._trace.storage import TracedArray
@@ -120,7 +120,7 @@ def checked(name: str, result: Any, verb: str = "returns") -> Any:
             return snapshot(leaf)
         if isinstance(leaf, str | None):
             return leaf
-        if isinstance(leaf, StandIn) and hasattr(leaf, "refusal"):
+        if hasattr(type(leaf), "refusal"):
             raise leaf.refusal("being returned")
         raise TraceError(
             f"{name} {verb} {describe_type(leaf)}",

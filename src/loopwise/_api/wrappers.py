@@ -14,6 +14,7 @@ from loopwise._errors import TraceError
 from loopwise._syntax import access, calls
 from loopwise._syntax.objects import StandIn
 from loopwise._syntax.session import current
+from loopwise._trace.builder import ACTIVE
 
 
 class Wrapper(StandIn):
@@ -43,6 +44,8 @@ class Wrapper(StandIn):
 
 
 def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not ACTIVE.get():
+        return function(*args, **kwargs)
     current().start_at(function, getattr(function, "__name__", "the function"))
     return calls.call(function, args, kwargs)
 
