@@ -1,29 +1,22 @@
 """`grad`, `jacobian` and `hessian`: the derivatives of each element."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from loopwise._api.function import Function
-from loopwise._api.regions import call_on_copies, differentiate, input_of, is_float, trace_region
-from loopwise._api.results import Entries, localised
-from loopwise._api.wrappers import Wrapper, apply_to_scalars, refuse_python_backend
-from loopwise._errors import TraceError
-from loopwise._ir.graph import Constant
-from loopwise._ir.types import Type
+from loopwise._api.regions import call_on_copies, is_float, trace_region
+from loopwise._api.results import localised
+from loopwise._api.wrappers import Wrapper, apply_outside, refuse_python_backend
+from loopwise._ir.graph import Value
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
-from loopwise._trace.scalars import Kind, cast, describe_type, kind_of, wrap
-from loopwise._trace.table import Table
-from loopwise._transforms.tangents import Tangent, or_zero
+from loopwise._trace.scalars import Kind, cast, describe_type
+from loopwise._trace.values import from_graph, graph_value, is_array, kind_of_any, shape_of
+from loopwise._transforms import jacobian as jacobians
+from loopwise._transforms import tidy
 from loopwise._trees import flatten
 
 ArgNums = int | Sequence[int]
-
-_LARGEST_TABLE = 128  # each entry is a direction of its own
 
 
 class Request(NamedTuple):
@@ -49,7 +42,7 @@ class Derivative(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         refuse_python_backend()
         if not ACTIVE.get():
-            return apply_to_scalars(self, args, kwargs)
+            return apply_outside(self, args, kwargs)
         (request,) = self._read("_request")
         return _derivative(self._read("_function"), Request(*request), args, kwargs)
 
@@ -72,29 +65,34 @@ def _derivative(function: Any, request: Request, args: Sequence[Any], kwargs: An
         trees = [rebuilt] if isinstance(request.argnums, int) else rebuilt
         for position, tree in zip(positions, trees, strict=True):
             given[position] = tree
-        return split_aux(request.name, call_on_copies(function, given, kwargs), request.has_aux)
+        result = call_on_copies(function, given, kwargs)
+        value, aux = split_aux(request.name, result, request.has_aux)
+        _check_value(request, localised(value))
+        return value, aux
 
     traced = trace_region(getattr(function, "__name__", "the function"), call, inputs)
-    directions = [
-        [seed if other == position else None for other in range(len(inputs))]
-        for position, leaf in enumerate(inputs)
-        for seed in _seeds(leaf)
-    ]
-    values, tangents = differentiate(traced, inputs, directions)
+    outputs, output_structure = flatten(traced.results.build(traced.kinds)[0], _is_kind)
+    region = traced.region.closed()
+    operands = [*map(graph_value, inputs), *region.params[len(inputs) :]]
+    values, blocks = jacobians.jacobian(tidy(region), operands, len(inputs), len(outputs))
     value, aux = traced.build(values)
-    outputs, output_structure = flatten(value, lambda node: isinstance(node, Entries))
-    _check_outputs(request, value, outputs)
-
-    rows = zip(
-        traced.kinds,
-        zip(*tangents, strict=True) if tangents else itertools.repeat(()),
-        strict=False,
+    derivative = output_structure.build(
+        input_structure.build(_block(x, kind, leaf) for x, leaf in zip(row, inputs, strict=True))
+        for kind, row in zip(outputs, blocks, strict=True)
     )
-    blocks = [input_structure.build(iter(_blocks(output, rows, inputs))) for output in outputs]
-    derivative = output_structure.build(iter(blocks))
     if request.with_value:
         return ((value, aux) if request.has_aux else value), derivative
     return (derivative, aux) if request.has_aux else derivative
+
+
+def _is_kind(node: Any) -> bool:
+    return isinstance(node, Kind)
+
+
+def _block(slopes: Value, output: Kind, input: Any) -> Any:
+    """A Python float has no precision of its own to give to its derivative."""
+    kind = output if kind_of_any(input).weak else kind_of_any(input)
+    return from_graph(cast(slopes, kind.dtype), kind.weak and not slopes.type.shape)
 
 
 def split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
@@ -106,7 +104,9 @@ def split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 
 def _described(leaf: Any) -> str:
-    return f"an array of {leaf.dtype}" if isinstance(leaf, Table) else describe_type(leaf)
+    if is_array(leaf):
+        return f"an array of {kind_of_any(leaf).dtype} with shape {shape_of(leaf)}"
+    return describe_type(leaf)
 
 
 def _positions(request: Request, count: int) -> list[int]:
@@ -123,63 +123,17 @@ def _positions(request: Request, count: int) -> list[int]:
     return positions
 
 
-def _check_outputs(request: Request, value: Any, outputs: Sequence[Any]) -> None:
-    if request.name.endswith("grad") and not is_float(value):
+def _check_value(request: Request, value: Any) -> None:
+    if request.name.endswith("grad") and (not is_float(value) or shape_of(value)):
         raise TypeError(
-            f"{request.name} needs a function that returns one float, not {describe_type(value)}; "
+            f"{request.name} needs a function that returns one float, not {_described(value)}; "
             "use has_aux=True for other results, or lw.jacobian"
         )
-    if others := [leaf for leaf in outputs if not is_float(leaf) and not isinstance(leaf, Entries)]:
+    if others := [leaf for leaf in flatten(value)[0] if not is_float(leaf)]:
         raise TypeError(
-            f"{request.name} needs results that are floats, not {describe_type(others[0])}; "
+            f"{request.name} needs results that are floats, not {_described(others[0])}; "
             "use has_aux=True for the others"
         )
-
-
-def _seeds(leaf: Any) -> list[Constant]:
-    """A unit tangent for each number in an input."""
-    dtype = input_of(leaf).type.dtype
-    if not isinstance(leaf, Table):
-        return [Constant(1, dtype)]
-    if not 0 < leaf.size <= _LARGEST_TABLE:
-        raise TraceError(
-            f"each element's derivative in a table needs from 1 to {_LARGEST_TABLE} entries, and "
-            f"this one has {leaf.size:,}",
-            "For the sum over the elements, use lw.vjp or your array library's gradient.",
-        )
-    return [Constant(row.reshape(leaf.shape), dtype) for row in np.eye(leaf.size)]
-
-
-def _blocks(
-    output: Any, rows: Iterator[tuple[Kind, Sequence[Tangent]]], inputs: Sequence[Any]
-) -> list[Any]:
-    """One output's derivative in each input. `rows` has the tangents of each number in turn."""
-    output_shape = _shape(output)
-    own = list(itertools.islice(rows, math.prod(output_shape)))
-    blocks, start = [], 0
-    for leaf in inputs:
-        size, kind = (
-            math.prod(_shape(leaf)),
-            leaf.kind if isinstance(leaf, Table) else kind_of(leaf),
-        )
-        entries = np.empty(len(own) * size, object)
-        pairs = ((k, tangent) for k, row in own for tangent in row[start : start + size])
-        for position, (output_kind, tangent) in enumerate(pairs):
-            # A Python float has no precision of its own to give to its derivative.
-            wanted = output_kind if kind.weak else kind
-            entries[position] = wrap(
-                cast(or_zero(tangent, Type(wanted.dtype)), wanted.dtype), wanted.weak
-            )
-        shape = (*output_shape, *_shape(leaf))
-        blocks.append(Entries(entries.reshape(shape).tolist()) if shape else entries[0])
-        start += size
-    return blocks
-
-
-def _shape(leaf: Any) -> tuple[int, ...]:
-    if isinstance(leaf, Entries | list):
-        return len(leaf), *_shape(leaf[0])
-    return leaf.shape if isinstance(leaf, Table) else ()
 
 
 def _derive(name: str, function: Any, argnums: ArgNums, has_aux: bool) -> Any:
@@ -198,13 +152,13 @@ def grad(f: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False) 
     """Return the derivative of a function with one float result.
 
     For an `lw.Function` this is another, which gives each element's own derivative. A plain
-    Python function is differentiated at scalars, inside or outside compiled code.
+    Python function is differentiated as under `jit`, inside or outside compiled code.
 
     Parameters
     ----------
     argnums
-        The position of the argument to differentiate in, which may be a tree of floats. With a
-        sequence of positions, the derivative is a tuple.
+        The position of the argument to differentiate in, which may be a tree of floats and
+        arrays. With a sequence of positions, the derivative is a tuple.
     has_aux
         Whether `f` returns `(value, aux)`. The result is then `(derivative, aux)`.
 
@@ -228,7 +182,10 @@ def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool
 
 
 def jacobian(f: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False) -> Any:
-    """As `grad`, for a tree of float results: each is replaced by its derivative."""
+    """As `grad`, for a tree of float results: each is replaced by its derivative.
+
+    That has the result's shape followed by the argument's.
+    """
     return _derive("jacobian", f, argnums, has_aux)
 
 

@@ -250,8 +250,14 @@ def _by_rule(
     for direction in pushed:
         given = iter(direction[count:])
         tangents.append([next(given) if is_float(output) else None for output in node.outputs])
-    # The rule says nothing of what the function closes over, so for that its body must do.
-    enclosed = [[*[None] * rule.arity, *each[rule.arity :]] for each in directions]
+    # The rule says nothing of what the function closes over, so for that its body must do. The
+    # same goes for a table that a function of scalars looks things up in, if the rule ignores it.
+    silent, used = set(range(rule.arity, len(inputs))), set(region.uses())
+    if not any(output.type.shape for output in node.outputs):
+        silent |= {
+            n for n, x in zip(floats, changes, strict=True) if x.type.shape and x not in used
+        }
+    enclosed = [[x if n in silent else None for n, x in enumerate(each)] for each in directions]
     if any(map(any, enclosed)):
         pairs = zip(tangents, push_forward(node.body, inputs, enclosed)[1], strict=True)
         tangents = [list(map(plus, ruled, rest)) for ruled, rest in pairs]

@@ -9,7 +9,7 @@ from loopwise import _hosts as hosts
 from loopwise._api import running
 from loopwise._api.function import Function
 from loopwise._api.products.matching import TANGENTS, for_numbers, matched, no_tangent
-from loopwise._api.wrappers import APPLY, refuse_python_backend, require_scalars
+from loopwise._api.wrappers import APPLY, refuse_python_backend, run_like
 from loopwise._backends.kernel import Kernel
 from loopwise._errors import TraceError
 from loopwise._trees import flatten, map_leaves, split
@@ -25,8 +25,7 @@ class _Call:
         if isinstance(function, Function):
             args, skipped = primals, len(function._receiver)
         else:
-            require_scalars(function, primals)
-            function, args, skipped = APPLY, (function, *primals), 1
+            function, args, skipped = run_like(function, APPLY), (function, *primals), 1
         arguments, _, request = function._prepare(args, {}, reports_success=False)
         if request.options.backend == "python":
             raise TraceError('backend="python" has no derivatives', "Use any other backend.")

@@ -10,8 +10,11 @@ from loopwise._api.results import localised
 from loopwise._api.rules.definitions import Arguments, Definition, Ruled
 from loopwise._api.signatures import keywords_for
 from loopwise._errors import TraceError
+from loopwise._ir.graph import types_of
+from loopwise._ir.types import Type
+from loopwise._trace import shaping
 from loopwise._trace.conversions import astype
-from loopwise._trace.table import Table
+from loopwise._trace.values import converted, from_graph, shape_of
 from loopwise._trees import flatten, map_leaves
 
 
@@ -68,8 +71,8 @@ class custom_jvp(Ruled):  # noqa: N801
             primals, given = arguments.rebuild(numbers[:count]), iter(numbers[count:])
 
             def tangent_of(leaf: Any) -> Any:
-                if isinstance(leaf, Table) and is_float(leaf):  # it counts as closed over
-                    return Table.of(np.zeros(leaf.shape, leaf.dtype))
+                if isinstance(leaf, np.ndarray) and is_float(leaf):  # a constant
+                    return np.zeros_like(leaf)
                 return next(given) if is_float(leaf) else None
 
             tangents = map_leaves(tangent_of, primals)
@@ -91,8 +94,17 @@ class custom_jvp(Ruled):  # noqa: N801
                 "Return a pair, each in the form of the function's own result.",
             )
         numbers = [n for n in range(len(values)) if n not in body.results.fixed]
-        pairs = list(zip(numbers, body.kinds, strict=True))
-        changes = [(0.0 if tangents[n] is None else tangents[n], k) for n, k in pairs if k.is_float]
-        return [
-            astype(x, kind.dtype) for x, kind in [*((values[n], k) for n, k in pairs), *changes]
-        ]
+        pairs = list(zip(numbers, types_of(body.region.results), strict=True))
+        changes = [(tangents[n], type) for n, type in pairs if type.dtype.kind == "f"]
+        return [self._typed(*each) for each in (*((values[n], t) for n, t in pairs), *changes)]
+
+    def _typed(self, leaf: Any, type: Type) -> Any:
+        if leaf is None:
+            return from_graph(shaping.zeros(type))
+        if shape_of(leaf) != type.shape:
+            raise TraceError(
+                f"the rule of {self.__name__} gives the shape {shape_of(leaf)} for a result of "
+                f"shape {type.shape}",
+                "Give the value and its tangent the shape of the function's own result.",
+            )
+        return from_graph(converted(leaf, type.dtype)) if type.shape else astype(leaf, type.dtype)

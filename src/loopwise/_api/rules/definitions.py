@@ -10,12 +10,14 @@ from loopwise import _hosts as hosts
 from loopwise._api.regions import Subprogram, call_on_copies, trace_region
 from loopwise._api.results import localised
 from loopwise._api.signatures import by_position
-from loopwise._api.wrappers import Wrapper, apply_to_scalars, reads_differentiable_arrays
+from loopwise._api.wrappers import Wrapper, apply_outside, reads_differentiable_arrays
+from loopwise._errors import TraceError
 from loopwise._ir.graph import Region, Value, Var
 from loopwise._ir.ops.structured import Call, Rule
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
-from loopwise._trace.scalars import identical, is_scalar, kind_of, value_of
+from loopwise._trace.scalars import identical
+from loopwise._trace.values import graph_value, is_array, is_numeric, kind_of_any, shape_of
 from loopwise._trees import Structure, flatten
 
 _DEEPEST_RULES = 8
@@ -47,7 +49,7 @@ class Definition:
 
 
 class Arguments:
-    """A call's arguments, with the numbers told apart from everything that is fixed."""
+    """A call's arguments, with the numbers and arrays told apart from everything that is fixed."""
 
     def __init__(self, site: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.leaves, self.structure = flatten(localised(tuple(args)))
@@ -60,11 +62,15 @@ class Arguments:
             if isinstance(leaf, int | np.integer | np.bool)
         }
         pinned = {n for n, choice in self.choices.items() if choice in current().pinned}
-        self.positions = [n for n, x in enumerate(self.leaves) if is_scalar(x) and n not in pinned]
+        self.positions = [
+            position
+            for position, leaf in enumerate(self.leaves)
+            if is_numeric(leaf) and not isinstance(leaf, np.ndarray) and position not in pinned
+        ]
         self.numbers = [self.leaves[position] for position in self.positions]
 
     def form(self) -> list[Any]:
-        kinds = dict(zip(self.positions, map(kind_of, self.numbers), strict=True))
+        kinds = {n: (kind_of_any(self.leaves[n]), shape_of(self.leaves[n])) for n in self.positions}
         leaves = [kinds.get(position, leaf) for position, leaf in enumerate(self.leaves)]
         return [self.structure, tuple(self.kwargs), *leaves, *self.kwargs.values()]
 
@@ -94,7 +100,7 @@ class Ruled(Wrapper):
         has_arrays = any(map(hosts.host_of, flatten((args, kwargs))[0]))
         if has_arrays or reads_differentiable_arrays(self, args, kwargs):
             # Their library must see the rule, and not the steps.
-            return apply_to_scalars(self, args, kwargs)
+            return apply_outside(self, args, kwargs)
         return self._function(*args, **kwargs)
 
     def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
@@ -116,7 +122,7 @@ class Ruled(Wrapper):
         # A rule usually calls its own function, and that call shares the definition.
         same = (d for d in unfinished if d.wrapper is self and _is_same_form(d.form, form))
         definition = next(same, None) or self._define(function, arguments, len(unfinished))
-        inputs = [*map(value_of, arguments.numbers), *definition.captures]
+        inputs = [*map(graph_value, arguments.numbers), *definition.captures]
         body = definition.body
         outputs = session.append(
             Call(inputs=inputs, name=self.__name__, body=body.region, rule=definition.rule)
@@ -129,7 +135,15 @@ class Ruled(Wrapper):
         rule = Rule(session.locate(), len(arguments.numbers), self._is_implicit)
 
         def call(*numbers: Any) -> Any:
-            return call_on_copies(function, arguments.rebuild(numbers), arguments.kwargs)
+            arrays = list(filter(is_array, numbers))
+            before = list(map(graph_value, arrays))
+            result = call_on_copies(function, arguments.rebuild(numbers), arguments.kwargs)
+            if list(map(graph_value, arrays)) != before:
+                raise TraceError(
+                    f"{self.__name__} has a derivative rule, so it cannot write to its arguments",
+                    "Write to a .copy().",
+                )
+            return result
 
         body = trace_region(self.__name__, call, arguments.numbers)
         definition = Definition(self, arguments.form(), body, rule)

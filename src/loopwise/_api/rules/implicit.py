@@ -11,9 +11,11 @@ from loopwise._environment import Environment, current_environment
 from loopwise._errors import LoopwiseError, TraceError
 from loopwise._ir.graph import Constant, Value
 from loopwise._syntax.session import current
+from loopwise._trace import shaping
 from loopwise._trace.builder import check
 from loopwise._trace.comparisons import logical_not
 from loopwise._trace.scalars import describe_type, value_of, wrap
+from loopwise._trace.values import graph_value, is_array
 from loopwise._transforms.jvp import push_forward
 from loopwise._transforms.tangents import or_zero
 
@@ -31,9 +33,9 @@ class _Implicit(Ruled):
 
     def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
         body, residual = definition.body, self._read("_residual")
-        example = body.results.build([kind.type(0) for kind in body.kinds])
+        example = body.build([shaping.zeros(result.type) for result in body.region.results])
         solution, _ = split_aux("implicit", example, self._read("_has_aux"))
-        if not is_float(solution):
+        if not is_float(solution) or is_array(solution):
             raise TraceError(
                 f"implicit needs a solution that is one float, but {self.__name__} returns "
                 f"{describe_type(solution)}",
@@ -43,7 +45,7 @@ class _Implicit(Ruled):
 
         def call(x: Any, *numbers: Any) -> Any:
             result = call_on_copies(residual, [x, *arguments.rebuild(numbers)], keywords)
-            if not is_float(result):
+            if not is_float(result) or is_array(result):
                 raise TypeError(f"a residual must be one float, not {describe_type(result)}")
             return result
 
@@ -56,7 +58,7 @@ class _Implicit(Ruled):
         region = definition.rule.region
         if not current().outside.read(current_environment, _is_debugging) or region is None:
             return
-        solution, inputs = outputs[0], [*map(value_of, arguments.numbers), *definition.captures]
+        solution, inputs = outputs[0], [*map(graph_value, arguments.numbers), *definition.captures]
         seed = [Constant(1, solution.type.dtype), *[None] * len(inputs)]
         (residual,), ((slope,),) = push_forward(region, [solution, *inputs], [seed])
         allowed = (

@@ -8,8 +8,7 @@ from loopwise._api.regions import is_float
 from loopwise._api.results import localised
 from loopwise._ir.ops import primitives as op
 from loopwise._trace.builder import ACTIVE, emit
-from loopwise._trace.scalars import kind_of, value_of, wrap
-from loopwise._trace.table import Table
+from loopwise._trace.values import graph_value, like
 from loopwise._trees import map_leaves
 
 
@@ -19,11 +18,9 @@ def stop_gradient(x: Any) -> Any:
         return map_leaves(lambda leaf: _CONSTANT(leaf) if hosts.host_of(leaf) else leaf, x)
 
     def stopped(leaf: Any) -> Any:
-        if isinstance(leaf, Table) and is_float(leaf):
-            return leaf.with_array(emit(op.stop_gradient, leaf.var))
         if not is_float(leaf):
             return leaf
-        return wrap(emit(op.stop_gradient, value_of(leaf)), kind_of(leaf).weak)
+        return like(leaf, emit(op.stop_gradient, graph_value(leaf)))
 
     return map_leaves(stopped, localised(x))
 
