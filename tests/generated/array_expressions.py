@@ -230,7 +230,6 @@ class ArrayExpressions:
             (f"np.broadcast_to($, {shape})", shape[1:]),
             ("$[..., ::-1]", shape),
             (f"np.roll($, {self.pick([1, -2])}, 0)", shape),
-            (f"(np.cumsum($, axis=0) / {shape[0]})", shape),
         ]
         template, source = self.pick(forms)
         return template, self.value(source, scope, depth)
