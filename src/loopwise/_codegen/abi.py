@@ -5,11 +5,17 @@ order, and returns how far it got. It never calls Python, so any thread may run 
 `work(context, worker)` finishes the worker's own range, then claims chunks until none is left:
 from its own share first, so that threads do not fault in the same pages, and then from the others.
 It returns whether it stopped for lack of fuel.
+
+If a kernel has sums, each chunk is a *block* with totals of its own. A block is begun afresh or not
+at all, and whichever worker finishes the last one adds them up.
 """
 
 from enum import IntEnum
 
+from loopwise._ir.types import FLOAT32, FLOAT64
+
 FOREVER = 2**63 - 1
+NO_MEMORY = -1  # in place of the element that failed
 TILE = 512  # the elements that are handed to a kernel's body at a time
 MAX_RANK = 64  # NumPy's own
 
@@ -27,13 +33,24 @@ class Context(IntEnum):
     CHUNK = 7
     LANES = 8
     RANK = 9
-    INPUT_COUNT = 10
-    OPERAND_COUNT = 11  # inputs, then outputs
+    INPUT_COUNT = 10  # with the outputs that are cores, whose addresses are read
+    OPERAND_COUNT = 11  # those, and then the outputs that are scalars
     EVIDENCE_COUNT = 12
     EVIDENCE_AT = 13  # these three give the positions of parts of variable length
     SHAPE_AT = 14
     OPERANDS_AT = 15
-    SHARED = 16  # from here: for each shared input, its address and then its strides in bytes
+    SCRATCH_SIZE = 16  # in bytes, for each worker
+    TOTALS = 17  # their address
+    TOTALS_SIZE = 18  # in bytes, for each block
+    BLOCKS = 19  # 0 if there are no sums
+    BLOCKS_DONE = 20
+    COMBINE = 21  # the address of the code that adds them up
+    MATMUL_FLOAT32 = 22  # the addresses of NumPy's own loops
+    MATMUL_FLOAT64 = 23
+    SHARED = 24  # from here: the address of each shared input, and then of each summed output
+
+
+MATMUL_LOOPS = {FLOAT32: Context.MATMUL_FLOAT32, FLOAT64: Context.MATMUL_FLOAT64}
 
 
 class Share(IntEnum):
@@ -48,7 +65,7 @@ class Operand(IntEnum):
     """A batched input or output."""
 
     ADDRESS = 0
-    ITEM_SIZE = 1
+    ITEM_SIZE = 1  # 0 for cores: their addresses are staged, and not their entries
     IS_DIRECT = 2  # contiguous and in native byte order, so that it needs no staging
     IS_SWAPPED = 3
     STRIDES = 4  # from here: one for each dimension, in bytes
@@ -63,4 +80,6 @@ class Worker(IntEnum):
     HOME = 3  # the share that it starts with
     FAILED = 4  # where the body has just stopped for a failure, or FOREVER
     FAILURE = 5
-    EVIDENCE = 6  # from here: the check's evidence, each value in the first bytes of a word
+    SCRATCH = 6  # its address
+    TOTALS = 7  # the address of the current block's
+    EVIDENCE = 8  # from here: the check's evidence, each value in the first bytes of a word

@@ -9,7 +9,7 @@ from loopwise._codegen.llvm_text import FunctionText, Register
 from loopwise._ir.graph import Constant
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
-from loopwise._ir.types import BOOL, FLOAT32, FLOAT64, DType
+from loopwise._ir.types import BOOL, FLOAT32, FLOAT64, DType, Type
 
 Emitter = Callable[..., Register]  # (function, node, *operands)
 
@@ -148,26 +148,8 @@ INSTRUCTIONS: dict[Primitive, Emitter] = {
 }
 
 
-def load_entry(
-    f: FunctionText, node: Apply, address: Register, strides: list[Register], *indices: Register
-) -> Register:
-    """The `index` primitive, whose array is an address and strides."""
-    dtype, sizes = node.inputs[0].type.dtype, node.inputs[0].type.sizes
-    lanes = max((index.lanes for index in indices), default=0)
-    offset = Register("i64", "0")
-    for index, size, stride in zip(indices, sizes, strides, strict=True):
-        inside = f.intrinsic(
-            "smin", f.intrinsic("smax", index, index.like(0)), index.like(size - 1)
-        )
-        distance = f.binary("mul", inside, f.spread(stride, index.lanes))
-        width = max(offset.lanes, distance.lanes)
-        offset = f.binary("add", f.spread(offset, width), f.spread(distance, width))
-    entry, element = f.offset(address, "i8", offset), stored_type(dtype)
-    if not lanes:
-        return from_memory(f, f.load(entry, element), dtype)
-    vector = f"<{lanes} x {element}>"
-    arguments = (
-        f"{entry.type} align 1 {entry.name}, <{lanes} x i1> splat (i1 true), {vector} poison"
-    )
-    gathered = f.define(element, lanes, f"call {vector} @llvm.masked.gather({arguments})")
-    return from_memory(f, gathered, dtype)
+def load_entry(f: FunctionText, table: Type, address: Register, index: Register) -> Register:
+    """The `index` primitive, on a packed array of one dimension."""
+    above = f.intrinsic("smax", index, index.like(0))
+    element, inside = stored_type(table.dtype), f.intrinsic("smin", above, index.like(table.size - 1))
+    return from_memory(f, f.gather(f.offset(address, element, inside), element), table.dtype)

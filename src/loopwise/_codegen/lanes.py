@@ -5,14 +5,28 @@ select discards where paths join. Uniform values stay scalars, and uniform contr
 plain branches.
 """
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
+from loopwise._codegen import work
+from loopwise._codegen.abi import MATMUL_LOOPS
+from loopwise._codegen.addressing import Layout, Memory, Place
 from loopwise._codegen.instructions import INSTRUCTIONS, element_type, literal, load_entry
 from loopwise._codegen.llvm_text import FunctionText, Register, Slot, i64, splat_constant
+from loopwise._codegen.memory import (
+    Access,
+    Add,
+    Allocate,
+    Independent,
+    Load,
+    Product,
+    is_independent,
+    trip_count,
+)
+from loopwise._codegen.module import Module
 from loopwise._codegen.uniformity import varying_values
-from loopwise._ir.flow import cost
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
@@ -21,80 +35,79 @@ from loopwise._transforms.simplify import is_cheap
 
 
 class Supervisor(Protocol):
-    """The kernel's side of failures and of cancelling."""
+    """The kernel's side of failures, of cancelling, and of memory."""
 
-    def record_failure(self, node: Check, lane: Register, evidence: list[Register]) -> None: ...
-    def aborted_lanes(self) -> Register: ...
+    context: Register
+    scratch: Register
+    vectors: work.Vectors
+
+    def record_failure(self, node: Check, evidence: list[Register]) -> None: ...
     def poll(self, work: int) -> None: ...
 
 
-class Module:
-    """The constant arrays and out-of-line functions that a kernel's body uses."""
-
-    def __init__(self) -> None:
-        self.definitions: list[str] = []
-        self._names: dict[object, str] = {}
-
-    def constant_array(self, constant: Constant) -> tuple[Register, list[Register]]:
-        if constant not in self._names:
-            name = self._names[constant] = f"@table{len(self._names)}"
-            data = constant.value.tobytes()
-            text = "\\" + data.hex("\\")
-            self.definitions.append(
-                f'{name} = private constant [{len(data)} x i8] c"{text}", align 8'
-            )
-        return Register("ptr", self._names[constant]), list(map(i64, constant.value.strides))
-
-    def scalar_function(self, node: Call) -> str:
-        """A function that takes the inputs, and then an address for each output."""
-        key = node.name, *(value.type for value in node.inputs)
-        if key not in self._names:
-            name = f"rare{len(self._names)}"
-            self._names[key] = f"@{name}"
-            inputs = [element_type(value.type.dtype) for value in node.inputs]
-            f = FunctionText("void", name, *inputs, *["ptr"] * len(node.outputs))
-            emitter = Lanes(self, f, node.body, lanes=0, varying_params=[], supervisor=None)
-            results = emitter.run(f.params[: len(inputs)], Register("i1", "true"))
-            for address, result in zip(f.params[len(inputs) :], results, strict=True):
-                f.store(address, result)
-            f.do("ret void")
-            self.definitions.append(str(f))
-        return self._names[key]
+def scalar_lanes(
+    module: Module, f: FunctionText, region: Region, inputs: Sequence[Register]
+) -> list[Register]:
+    """Emit a closed region that cannot fail, for one element."""
+    emitter = Lanes(module, f, region, 0, varying=[], supervisor=None)
+    emitter.registers.update(zip(region.params, inputs, strict=True))
+    return emitter.run(Register("i1", "true"))
 
 
 class Lanes:
+    """With no `lanes` it emits scalar code, and gives lanes to each independent loop."""
+
     def __init__(
         self,
         module: Module,
         f: FunctionText,
         program: Region,
-        *,
         lanes: int,
-        varying_params: Sequence[Var],
+        *,
+        varying: Sequence[Var],
         supervisor: Supervisor | None,
     ) -> None:
         self.module, self.f, self.program, self.lanes = module, f, program, lanes
         self.supervisor = supervisor
-        self.varying = varying_values(program, varying_params)
+        self.varying = varying_values(program, varying) if lanes else set()
         self.registers: dict[Var, Register] = {}
-        self.arrays: dict[Value, tuple[Register, list[Register]]] = {}  # address and strides
-        self.no_lanes = splat_constant("i1", "false", lanes)
-        self.failed = f.slot(self.no_lanes)
+        self.memories: dict[Value, Memory] = {}
+        self.counters: dict[Value, Register] = {}  # that rise by 1 a lane: the first lane's
+        self.divergence = 0  # how many enclosing branches and loops may have parted the lanes
+        self.failed = f.slot(splat_constant("i1", "false", lanes))
+        self.first_aborted = f.slot(Register("i8", "0"))
 
-    def run(self, scalars: Sequence[Register], mask: Register) -> list[Register]:
-        """Emit the program, given its scalar parameters. Its arrays must be in `arrays`."""
-        params = [param for param in self.program.params if not param.type.shape]
-        self.registers.update(zip(params, scalars, strict=True))
+    def run(self, mask: Register) -> list[Register]:
+        """Emit the program. Its parameters must be in `registers` or `memories`."""
+        self.f.set(self.failed, Register("i1", "false"))
+        self.f.set(self.first_aborted, Register("i8", str(max(self.lanes, 1))))
         return self.region(self.program, mask)
 
+    def has_aborted(self) -> Register:
+        """Whether a lane has failed for good, which cancels those above it too."""
+        return self.f.compare("ult", self.f.get(self.first_aborted), max(self.lanes, 1))
+
+    def aborted_lanes(self) -> Register:
+        f, lanes = self.f, self.lanes
+        return f.compare("uge", f.iota("i8", lanes), f.spread(f.get(self.first_aborted), lanes))
+
     def region(self, region: Region, mask: Register) -> list[Register]:
+        releases = _releases(region)
         for node in region.nodes:
             outputs = self.node(node, mask)
             for output, register in zip(node.outputs, outputs, strict=True):
                 self.registers[output] = self.f.spread(register, self.width(output))
             if can_fail(node):
                 mask = self.surviving(mask)
+            for memory in releases.get(node, ()):
+                self.module.release(memory)
         return [self.get(result) for result in region.results]
+
+    @contextmanager
+    def diverging(self, may_diverge: object) -> Iterator[None]:
+        self.divergence += bool(may_diverge)
+        yield
+        self.divergence -= bool(may_diverge)
 
     def node(self, node: Node, mask: Register) -> Sequence[Register]:
         match node:
@@ -102,10 +115,20 @@ class Lanes:
                 return [self.apply(node)]
             case Branch():
                 return self.branch(node, mask)
+            case Loop() if not self.lanes and is_independent(node):
+                return self.across_lanes(node, mask)
             case Loop():
                 return self.loop(node, mask)
             case Check():
                 return self.check(node, mask)
+            case Access():
+                return self.access(node, mask)
+            case Allocate():
+                return self.allocate(node)
+            case Product():
+                return self.product(node, mask)
+            case Independent():
+                return []
         assert isinstance(node, Call)
         return self.catching_call(node, mask) if node.catches else self.rare_call(node, mask)
 
@@ -126,15 +149,82 @@ class Lanes:
         return self.narrowed(mask, self.f.invert(self.f.get(self.failed)))
 
     def apply(self, node: Apply) -> Register:
-        if node.primitive is arrays.index:
-            array, *indices = node.inputs
-            if isinstance(array, Constant):
-                self.arrays[array] = self.module.constant_array(array)
-            return load_entry(self.f, node, *self.arrays[array], *map(self.get, indices))
+        if node.primitive is arrays.index:  # into one of the tables of `_math`
+            table, index = node.inputs
+            return load_entry(self.f, table.type, self.memory(table).address, self.get(index))
         lanes = self.width(node.outputs[0])
         return INSTRUCTIONS[node.primitive](
             self.f, node, *(self.get(v, lanes) for v in node.inputs)
         )
+
+    def memory(self, value: Value) -> Memory:
+        if isinstance(value, Constant):
+            return Memory(self.module.constant_array(value))
+        return self.memories[value]
+
+    def allocate(self, node: Allocate) -> list[Register]:
+        assert self.supervisor
+        offset = self.module.reserve(node.outputs[0], node.size * max(self.lanes, 1))
+        address = self.f.offset(self.supervisor.scratch, "i8", offset % 2**63)
+        layout = Layout.INTERLEAVED if self.lanes else Layout.COMMON
+        self.memories[node.outputs[0]] = Memory(address, layout, self.divergence)
+        return [i64(0)]
+
+    def access(self, node: Access, mask: Register) -> list[Register]:
+        memory = self.memory(node.inputs[0])
+        place = Place(self.f, node, memory, self.lanes)
+        for index, stride in node.terms:
+            first = self.counters.get(index)
+            place.add(first or self.get(index), stride, counts_lanes=bool(first))
+        if isinstance(node, Load):
+            return place.load()
+        # What an element writes after it has failed is never read, unless it is added to a total.
+        is_private = memory.layout is Layout.INTERLEAVED and memory.divergence == self.divergence
+        is_harmless = is_private or (not self.lanes and not isinstance(node, Add))
+        is_full = mask == mask.like("true")
+        place.write(list(map(self.get, node.values)), None if is_harmless or is_full else mask)
+        return []
+
+    def product(self, node: Product, mask: Register) -> list[Register]:
+        """Calls the inner loop of `numpy.matmul`, as a ufunc would for one pair of matrices."""
+        assert self.supervisor and not self.lanes
+        f = self.f
+        pairs = zip(node.inputs[::2], node.inputs[1::2], strict=True)
+        operands = [f.offset(self.memory(x).address, "i8", self.get(at)) for x, at in pairs]
+        arguments = operands, [1, *node.sizes], [0, 0, 0, *node.strides]
+        loop = f.word(self.supervisor.context, MATMUL_LOOPS[node.dtype], "ptr")
+        self.supervisor.poll(0)
+        with f.when(mask):
+            f.call_void(loop.name, *map(f.words, arguments), Register("ptr", "null"))
+        return []
+
+    def across_lanes(self, node: Loop, mask: Register) -> list[Register]:
+        """The last vector steps back to end with the loop, so every lane's index is in range."""
+        assert self.supervisor
+        f, (step,), count = self.f, node.body.params, trip_count(node)
+        assert count
+        lanes = min(work.lane_count(node.body, [], self.supervisor.vectors), 1 << count.bit_length() - 1)
+        inner = Lanes(self.module, f, node.body, lanes, varying=[step], supervisor=self.supervisor)
+        inner.registers, inner.memories = self.registers, self.memories
+        after = f.label()
+        f.jump_if(f.invert(mask), after)
+        with f.count(0, i64(count), lanes) as position:
+            first, active = position, splat_constant("i1", "true", lanes)
+            if count % lanes:
+                first = f.intrinsic("smin", position, i64(count - lanes))
+                repeated = f.convert("trunc", f.binary("sub", position, first), "i8")
+                active = f.compare("uge", f.iota("i8", lanes), f.spread(repeated, lanes))
+            inner.counters[step] = first
+            self.registers[step] = f.binary("add", f.spread(first, lanes), f.iota("i64", lanes))
+            inner.run(active)
+            if not work.is_brief(node):
+                self.supervisor.poll(work.fuel(node.body.nodes) + 2)
+            if can_fail(node):
+                f.set(self.failed, has_failed := f.any(f.get(inner.failed)))
+                f.set(self.first_aborted, f.convert("zext", f.invert(inner.has_aborted()), "i8"))
+                f.jump_if(has_failed, after, rarely=True)
+        f.place(after)
+        return [Register("i1", "true")]
 
     def branch(self, node: Branch, mask: Register) -> list[Register]:
         f, condition = self.f, self.get(node.inputs[0])
@@ -151,7 +241,7 @@ class Lanes:
                 guard = nullcontext()
             else:
                 guard = f.when(f.any(arm_mask), rarely=is_rare)
-            with guard:
+            with guard, self.diverging(condition.lanes):
                 results = self.region(arm, arm_mask)
                 for slot, result, own, first in zip(
                     slots, results, arm.results, node.if_true.results, strict=True
@@ -196,7 +286,7 @@ class Lanes:
             f.set(running, f.binary("and", going, is_allowed))
             return f.any(f.get(running))
 
-        with f.when(admit(going)), f.forever() as after:
+        with f.when(admit(going)), f.forever() as after, self.diverging(lanes):
             active = f.get(running) if lanes else self.surviving(mask) if fails else mask
             self.registers[step_param] = f.get(step)
             self.registers.update(zip(params, map(f.get, carried), strict=True))
@@ -209,8 +299,8 @@ class Lanes:
             alive = self.surviving(active) if fails else active
             going = self.narrowed(alive, go_on) if lanes else f.binary("and", go_on, f.any(alive))
             goes_on = admit(going)
-            if self.supervisor:
-                self.supervisor.poll(cost(node.body.nodes) + 2)
+            if self.supervisor and not work.is_brief(node):
+                self.supervisor.poll(work.fuel(node.body.nodes) + 2)
             f.jump_if(f.invert(goes_on), after)
         return [f.get(slot) for slot in (wishing, *(finals.values() if lanes else carried))]
 
@@ -220,24 +310,24 @@ class Lanes:
         failing = self.narrowed(mask, f.invert(self.get(node.inputs[0])))
         with f.when(f.any(failing), rarely=True):
             if not node.recoverable:
-                lane = f.intrinsic("cttz", f.bits(failing), "i1 true")
+                lane = f.first_lane(failing)
                 evidence = [f.lane(self.get(value), lane) for value in node.inputs[1:]]
-                self.supervisor.record_failure(node, lane, evidence)
-                failing = self.supervisor.aborted_lanes()
+                self.supervisor.record_failure(node, evidence)
+                f.set(self.first_aborted, lane)
+                failing = self.aborted_lanes()
             f.set(self.failed, f.binary("or", f.get(self.failed), failing))
         return []
 
     def catching_call(self, node: Call, mask: Register) -> list[Register]:
-        assert self.supervisor
         f, before = self.f, self.f.get(self.failed)
-        self.registers.update(zip(node.body.params, map(self.get, node.inputs), strict=True))
         results = self.region(node.body, mask)
         succeeded = f.invert(f.get(self.failed))
-        f.set(self.failed, f.binary("or", before, self.supervisor.aborted_lanes()))
+        f.set(self.failed, f.binary("or", before, self.aborted_lanes()))
         return [*results, succeeded]
 
     def rare_call(self, node: Call, mask: Register) -> list[Register]:
-        f, callee = self.f, self.module.scalar_function(node)
+        f, key = self.f, (node.name, *(value.type for value in node.inputs))
+        callee = self.module.function(key, lambda name: _scalar_function(self.module, name, node))
         lanes = self.width(node.outputs[0])
         count = max(lanes, 1)
         elements = [element_type(output.type.dtype) for output in node.outputs]
@@ -254,3 +344,26 @@ class Lanes:
             f.set(pending, f.binary("and", bits, f.binary("sub", bits, 1)))
         loaded = [f.load(b, e, lanes) for b, e in zip(buffers, elements, strict=True)]
         return [f.define(each.element, lanes, f"freeze {each}") for each in loaded]
+
+
+def _scalar_function(module: Module, name: str, node: Call) -> FunctionText:
+    """It takes the inputs, and then an address for each output."""
+    inputs = [element_type(value.type.dtype) for value in node.inputs]
+    f = FunctionText("void", name, *inputs, *["ptr"] * len(node.outputs))
+    results = scalar_lanes(module, f, node.body, f.params[: len(inputs)])
+    for address, result in zip(f.params[len(inputs) :], results, strict=True):
+        f.store(address, result)
+    f.do("ret void")
+    return f
+
+
+def _releases(region: Region) -> dict[Node, list[Value]]:
+    """The scratch that each node is the last to use."""
+    last: dict[Value, Node] = {n.outputs[0]: n for n in region.nodes if isinstance(n, Allocate)}
+    for node in region.nodes if last else ():
+        for inner in Region([], [node], []).walk():
+            last.update((value, node) for value in inner.inputs if value in last)
+    releases = defaultdict(list)
+    for memory, node in last.items():
+        releases[node].append(memory)
+    return releases

@@ -4,7 +4,7 @@ Mutable state lives in stack slots, which LLVM turns into registers.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -61,6 +61,7 @@ class FunctionText:
         self._head = [f"define {linkage}{result} @{name}({params}) nounwind noinline {{"]
         self._body: list[str] = []
         self._numbers = itertools.count()
+        self._spares: dict[int, Register] = {}
 
     def __str__(self) -> str:
         return "\n".join([*self._head, *self._body, "}\n"])
@@ -115,6 +116,15 @@ class FunctionText:
         shuffle = f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
         return self.define(a.element, lanes, shuffle)
 
+    def iota(self, element: str, lanes: int) -> Register:
+        """Each lane's own number."""
+        numbers = ", ".join(f"{element} {lane}" for lane in range(lanes))
+        return Register(element, f"<{numbers}>" if lanes else "0", lanes)
+
+    def shuffle(self, a: Register, b: Register, chosen: Sequence[int]) -> Register:
+        numbers = f"<{len(chosen)} x i32> <{', '.join(f'i32 {n}' for n in chosen)}>"
+        return self.define(a.element, len(chosen), f"shufflevector {a}, {b}, {numbers}")
+
     def lane(self, a: Register, position: Register) -> Register:
         return self.define(a.element, 0, f"extractelement {a}, {position}") if a.lanes else a
 
@@ -125,12 +135,26 @@ class FunctionText:
     def any(self, mask: Register) -> Register:
         return self.compare("ne", self.bits(mask), 0) if mask.lanes else mask
 
+    def first_lane(self, mask: Register) -> Register:
+        """Of a mask in which some lane is on, as an i8."""
+        if not mask.lanes:
+            return Register("i8", "0")
+        lane = self.intrinsic("cttz", self.bits(mask), "i1 true")
+        return lane if mask.lanes == 8 else self.convert("zext" if mask.lanes < 8 else "trunc", lane, "i8")
+
     def offset(self, address: Register, element: str, count: Operand) -> Register:
         count = i64(count)
-        return self.define("ptr", count.lanes, f"getelementptr {element}, {address}, {count}")
+        return self.define("ptr", count.lanes or address.lanes, f"getelementptr {element}, {address}, {count}")
 
     def load(self, address: Register, element: str, lanes: int = 0) -> Register:
         return self.define(element, lanes, f"load {type_name(element, lanes)}, {address}, align 1")
+
+    def gather(self, addresses: Register, element: str) -> Register:
+        if not (lanes := addresses.lanes):
+            return self.load(addresses, element)
+        vector, every = type_name(element, lanes), splat_constant("i1", "true", lanes)
+        arguments = f"{addresses.type} align 1 {addresses.name}, {every}, {vector} poison"
+        return self.define(element, lanes, f"call {vector} @llvm.masked.gather({arguments})")
 
     def store(self, address: Register, value: Register) -> None:
         self.do(f"store {value}, {address}, align 1")
@@ -150,6 +174,20 @@ class FunctionText:
         address = Register("ptr", f"%v{next(self._numbers)}")
         self._head.append(f"  {address.name} = alloca {type}")
         return address
+
+    def words(self, values: Iterable[Operand]) -> Register:
+        """The address of an array of these, on the stack."""
+        listed = list(values)
+        address = self.allocate(f"[{len(listed)} x i64]")
+        for position, value in enumerate(listed):
+            self.set_word(address, position, value)
+        return address
+
+    def spare(self, size: int) -> Register:
+        """Bytes on the stack that anything may write over."""
+        if size not in self._spares:
+            self._spares[size] = self.allocate(f"[{size} x i8]")
+        return self._spares[size]
 
     def slot(self, initial: Register) -> Slot:
         slot = Slot(self.allocate(initial.type), initial.element, initial.lanes)

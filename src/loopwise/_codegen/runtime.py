@@ -8,15 +8,18 @@ every layout.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loopwise._codegen.abi import FOREVER, MAX_RANK, TILE, Context, Operand, Share, Worker
+from loopwise._codegen.abi import FOREVER, MAX_RANK, NO_MEMORY, TILE, Context, Operand, Share, Worker
 from loopwise._codegen.llvm_text import RARELY, FunctionText, Register, i64
 
 _TRUE, _FALSE = Register("i1", "true"), Register("i1", "false")
+_NULL = Register("ptr", "null")
+_CACHE_LINE = 64
 
 
 def runtime_text(triple: str) -> str:
     functions = _work(), _kernel(triple), _transfer(), _copy(), _report()
-    return "\n".join([*map(str, functions), RARELY, ""])
+    declarations = "declare ptr @malloc(i64)", "declare void @free(ptr)"
+    return "\n".join([*declarations, *map(str, functions), RARELY, ""])
 
 
 def _work() -> FunctionText:
@@ -24,6 +27,15 @@ def _work() -> FunctionText:
     context, worker = f.params
     shares, chunk = f.word(context, Context.SHARES, "ptr"), f.word(context, Context.CHUNK)
     count, exhausted = f.word(context, Context.SHARE_COUNT), f.label()
+    memory, size = f.slot(_NULL), f.word(context, Context.SCRATCH_SIZE)
+    with f.when(f.compare("ne", size, 0)):
+        f.set(memory, f.call("ptr", "@malloc", f.binary("add", size, _CACHE_LINE)))
+        start = f.convert("ptrtoint", f.get(memory), "i64")
+        with f.when(f.compare("eq", start, 0), rarely=True):
+            f.set_word(worker, Worker.FAILED, NO_MEMORY)
+            f.call_void("@report", context, worker)
+        f.jump_if(f.compare("eq", start, 0), exhausted, rarely=True)
+        f.set_word(worker, Worker.SCRATCH, f.binary("add", f.binary("or", start, _CACHE_LINE - 1), 1))
 
     def finish_own_range() -> Register:
         """Tell whether it stopped short, at a failure or above one."""
@@ -45,6 +57,7 @@ def _work() -> FunctionText:
             f.set_word(worker, Worker.END, f.intrinsic("smin", f.binary("add", begin, chunk), end))
             f.jump_if(finish_own_range(), after)
     f.place(exhausted)
+    f.call_void("@free", f.get(memory))
     is_exhausted = f.compare("slt", f.word(worker, Worker.FUEL), 0)
     f.do(f"ret {f.convert('zext', is_exhausted, 'i64')}")
     return f
@@ -57,12 +70,17 @@ def _kernel(triple: str) -> FunctionText:
     lanes, body = f.word(context, Context.LANES), f.word(context, Context.BODY, "ptr")
     tiles = f.define("ptr", 0, f"alloca ptr, {operands}")
     scratch = f.define("ptr", 0, f"alloca [{TILE} x i64], {operands}, align 64")
-    position = f.slot(begin)
+    position, chunk = f.slot(begin), f.word(context, Context.CHUNK)
+    has_sums = f.compare("ne", f.word(context, Context.BLOCKS), 0)
     f.set_word(worker, Worker.FAILED, FOREVER)
     with _default_float_mode(f, triple), f.forever() as after:
         first = f.get(position)
         f.jump_if(f.compare("sge", first, end), after)
-        left = f.intrinsic("smin", f.binary("sub", end, first), i64(TILE))
+        stop, restart = f.slot(end), f.slot(i64(FOREVER))
+        with f.when(has_sums):
+            f.set(restart, _enter_block(f, context, worker, first))
+            f.set(stop, f.intrinsic("smin", end, f.binary("add", f.get(restart), chunk)))
+        left = f.intrinsic("smin", f.binary("sub", f.get(stop), first), i64(TILE))
         whole = f.binary("and", left, f.binary("sub", i64(0), lanes))
         is_whole = f.compare("ne", whole, 0)
         count = f.select(is_whole, whole, left)
@@ -85,12 +103,34 @@ def _kernel(triple: str) -> FunctionText:
             operand, tile, is_staged = staging(number)
             with f.when(is_staged):
                 f.call_void("@transfer", context, operand, tile, first, done, _TRUE)
-        f.set(position, f.binary("add", first, done))
-        f.jump_if(f.compare("slt", done, count), after)
+        reached, is_cut_short = f.binary("add", first, done), f.compare("slt", done, count)
+        f.set(position, f.select(is_cut_short, f.intrinsic("smin", reached, f.get(restart)), reached))
+        f.jump_if(is_cut_short, after)
+        with f.when(f.binary("and", has_sums, f.compare("eq", reached, f.get(stop)))):
+            _leave_block(f, context)
     with f.when(f.compare("ne", f.word(worker, Worker.FAILED), FOREVER), rarely=True):
         f.call_void("@report", context, worker)
     f.do(f"ret {f.get(position)}")
     return f
+
+
+def _enter_block(f: FunctionText, context: Register, worker: Register, first: Register) -> Register:
+    """Point the worker at the totals for an element, and return where their block starts."""
+    chunk, size = f.word(context, Context.CHUNK), f.word(context, Context.TOTALS_SIZE)
+    number = f.binary("udiv", first, chunk)
+    totals = f.offset(f.word(context, Context.TOTALS, "ptr"), "i8", f.binary("mul", number, size))
+    f.set_word(worker, Worker.TOTALS, totals)
+    start = f.binary("mul", number, chunk)
+    with f.when(f.compare("eq", first, start)):
+        f.call_void("@llvm.memset", totals, Register("i8", "0"), size, _FALSE)
+    return start
+
+
+def _leave_block(f: FunctionText, context: Register) -> None:
+    counter = f.offset(context, "i64", Context.BLOCKS_DONE)
+    before = f.define("i64", 0, f"atomicrmw add {counter}, i64 1 acq_rel")
+    with f.when(f.compare("eq", f.binary("add", before, 1), f.word(context, Context.BLOCKS))):
+        f.call_void(f.word(context, Context.COMBINE, "ptr").name, context)
 
 
 def _part(f: FunctionText, context: Register, position_word: Context) -> Register:
@@ -133,6 +173,7 @@ def _transfer() -> FunctionText:
         f.word(operand, Operand.ITEM_SIZE),
     )
     is_swapped = f.compare("ne", f.word(operand, Operand.IS_SWAPPED), 0)
+    spacing = f.select(f.compare("eq", item_size, 0), i64(8), item_size)
     index, last = f.allocate(f"[{MAX_RANK} x i64]"), f.binary("sub", rank, 1)
     offset, moved = f.slot(i64(0)), f.slot(i64(0))
 
@@ -163,8 +204,8 @@ def _transfer() -> FunctionText:
         advance(f.get(step))
         run = f.intrinsic("smin", left, f.binary("sub", f.word(shape, last), f.word(index, last)))
         outer = f.offset(f.word(operand, Operand.ADDRESS, "ptr"), "i8", f.get(offset))
-        inner = f.offset(tile, "i8", f.binary("mul", f.get(moved), item_size))
-        ends = (outer, f.word(strides, last)), (inner, item_size)
+        inner = f.offset(tile, "i8", f.binary("mul", f.get(moved), spacing))
+        ends = (outer, f.word(strides, last)), (inner, spacing)
         target = [f.select(is_output, a, b) for a, b in zip(*ends, strict=True)]
         source = [f.select(is_output, b, a) for a, b in zip(*ends, strict=True)]
         f.call_void("@copy", *target, *source, run, item_size, is_swapped)
@@ -183,6 +224,8 @@ def _copy() -> FunctionText:
             if size > 1:
                 item = f.select(is_swapped, f.intrinsic("bswap", item), item)
             f.store(f.offset(target, "i8", f.binary("mul", n, target_stride)), item)
+    with f.when(f.compare("eq", item_size, 0)), f.count(0, count) as n:
+        f.set_word(target, n, f.offset(source, "i8", f.binary("mul", n, source_stride)))
     f.do("ret void")
     return f
 

@@ -6,6 +6,7 @@ uniform inside the loop even if lanes leave at different trips.
 
 from collections.abc import Iterable, Iterator
 
+from loopwise._codegen.memory import Allocate
 from loopwise._ir.flow import closure, copies
 from loopwise._ir.graph import Node, Region, Undefined, Value
 from loopwise._ir.ops.structured import Branch, Call, Loop
@@ -14,7 +15,9 @@ from loopwise._ir.ops.structured import Branch, Call, Loop
 def varying_values(body: Region, varying_params: Iterable[Value]) -> set[Value]:
     nodes = list(_outside_rare_calls(body))
     successes = [node.outputs[-1] for node in nodes if isinstance(node, Call) and node.catches]
-    return closure([*varying_params, *successes], (e for node in nodes for e in _spreads(node)))
+    scratch = [node.outputs[0] for node in nodes if isinstance(node, Allocate)]
+    edges = (edge for node in nodes for edge in _spreads(node))
+    return closure([*varying_params, *successes, *scratch], edges)
 
 
 def _outside_rare_calls(region: Region) -> Iterator[Node]:

@@ -27,11 +27,12 @@ class Plan(IntEnum):
     WORKER_WORDS = 6
     CONTEXT = 7  # the address of one to copy
     CONTEXT_WORDS = 8
-    POSITIONS = 9  # from here: where in the context each buffer's address goes
+    TOTALS_WORDS = 9
+    POSITIONS = 10  # from here: where in the context each buffer's address goes
 
 
 class Call(IntEnum):
-    """One execution. After the context come the workers, and then the shares."""
+    """One execution. After the context come the workers, the shares, and then any totals."""
 
     PLAN = 0
     API = 1
@@ -111,11 +112,7 @@ def _is_set(f: FunctionText, address: Register) -> Register:
 
 
 def _struct(f: FunctionText, *fields: Operand) -> Register:
-    words = [8 * (_FIRST_FIELD + len(fields)), _NULL, *fields]
-    address = f.allocate(f"[{len(words)} x i64]")
-    for position, word in enumerate(words):
-        f.set_word(address, position, word)
-    return address
+    return f.words([8 * (_FIRST_FIELD + len(fields)), _NULL, *fields])
 
 
 def _succeeds(f: FunctionText, api: Register, entry: _Api, arguments: Register) -> Register:
@@ -211,7 +208,8 @@ def _new_call() -> FunctionText:
     workers_at = f.binary("add", context_words, Call.CONTEXT + Share.WORDS)  # a cache line apart
     worker_words = f.binary("mul", threads, f.word(plan, Plan.WORKER_WORDS))
     shares_at = f.binary("add", workers_at, worker_words)
-    words = f.binary("add", shares_at, f.binary("mul", threads, Share.WORDS))
+    totals_at = f.binary("add", shares_at, f.binary("mul", threads, Share.WORDS))
+    words = f.binary("add", totals_at, f.word(plan, Plan.TOTALS_WORDS))
     call = f.call("ptr", "@calloc", words, i64(8))
     with f.when(_is_set(f, call)):
         f.set_word(call, Call.PLAN, plan)
@@ -221,6 +219,7 @@ def _new_call() -> FunctionText:
         with f.count(0, context_words) as n:
             f.set_word(context, n, f.word(f.word(plan, Plan.CONTEXT, "ptr"), n))
         f.set_word(context, Context.SHARES, f.offset(call, "i64", shares_at))
+        f.set_word(context, Context.TOTALS, f.offset(call, "i64", totals_at))
         positions = f.offset(plan, "i64", Plan.POSITIONS)
         for count, buffers in (
             (_Frame.ARGUMENT_COUNT, _Frame.ARGUMENTS),

@@ -1,19 +1,44 @@
 """Lays out one call in the words that `abi` describes."""
 
-import itertools
 import math
 from array import array
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from loopwise._backends.interface import Array, Batch
-from loopwise._backends.native.llvm import Library
-from loopwise._codegen.abi import FOREVER, Context, Operand, Share, Worker
+from loopwise._backends.native.code import Code
+from loopwise._codegen.abi import FOREVER, MATMUL_LOOPS, Context, Operand, Share, Worker
+from loopwise._ir.ops.structured import Map
 
-# Small enough to share uneven work out, and large enough that claiming one costs nothing.
-_CHUNKS = 256
-_LARGEST_CHUNK = 8192
+
+class Roles(NamedTuple):
+    """What each array of a call is. They are numbered: batched inputs, shared ones, outputs."""
+
+    operands: list[int]  # in the order of `abi`
+    input_count: int
+    whole: list[int]  # the shared inputs, and then the summed outputs
+    cores: list[int]  # those whose strides the code is compiled for
+    ranks: list[int]  # of every array's core
+
+    @classmethod
+    def of(cls, node: Map) -> "Roles":
+        ranks = [len(value.type.shape) for value in (*node.body.params, *node.body.results)]
+        count, first_output = sum(node.is_batched), len(node.inputs)
+        summed = [first_output + position for position in node.summed]
+        stacked = [n for n in range(first_output, len(ranks)) if n not in summed]
+        read = [*range(count), *(n for n in stacked if ranks[n])]
+        return cls(
+            operands=[*read, *(n for n in stacked if not ranks[n])],
+            input_count=len(read),
+            whole=[*range(count, first_output), *summed],
+            cores=[n for n, rank in enumerate(ranks) if rank and n not in summed],
+            ranks=ranks,
+        )
+
+
+def arrays_of(batch: Batch) -> list[Array]:
+    return [*batch.inputs, *batch.shared, *batch.outputs]
 
 
 class Words:
@@ -46,40 +71,59 @@ def share_out(context: Words, begin: int, end: int, most: int) -> int:
     return count
 
 
-def new_context(batch: Batch, body: Library, lanes: int, evidence_count: int) -> Words:
-    operands = [*batch.inputs, *batch.outputs]
-    shape, strides = _merged_axes(batch.shape, operands)
-    size = math.prod(shape)
+def new_context(
+    shape: tuple[int, ...], arrays: list[Array], roles: Roles, code: Code, evidence_count: int
+) -> Words:
+    """Complete, but for the address of any totals."""
+    operands = [_first_entries(arrays[n], roles.ranks[n]) for n in roles.operands]
+    sizes, strides = _merged_axes(shape, operands)
+    size = math.prod(sizes)
     words = [0] * Context.SHARED
     words[Context.LIMIT] = words[Context.FAILED] = FOREVER
-    words[Context.BODY] = body.address
-    words[Context.CHUNK] = min(size // (_CHUNKS * lanes) * lanes + lanes, _LARGEST_CHUNK)
-    words[Context.LANES] = lanes
-    words[Context.RANK] = len(shape)
-    words[Context.INPUT_COUNT] = len(batch.inputs)
+    words[Context.BODY] = code.library.address
+    words[Context.CHUNK] = chunk = code.chunk(size)
+    words[Context.LANES] = code.lanes
+    words[Context.RANK] = len(sizes)
+    words[Context.INPUT_COUNT] = roles.input_count
     words[Context.OPERAND_COUNT] = len(operands)
     words[Context.EVIDENCE_COUNT] = evidence_count
-    for shared in batch.shared:
-        words += shared.ctypes.data, *shared.strides
+    words[Context.SCRATCH_SIZE] = code.scratch_size
+    if code.has_sums:
+        words[Context.TOTALS_SIZE] = code.totals_size
+        words[Context.BLOCKS] = -(-size // chunk)
+        words[Context.COMBINE] = code.library.addresses["combine"]
+    for dtype, address in code.matmul_loops.items():
+        words[MATMUL_LOOPS[dtype]] = address
+    words += [arrays[n].ctypes.data for n in roles.whole]
     words[Context.EVIDENCE_AT] = len(words)
     words += [0] * evidence_count
     words[Context.SHAPE_AT] = len(words)
-    words += shape
+    words += sizes
     words[Context.OPERANDS_AT] = len(words)
-    for operand, own in zip(operands, strides, strict=True):
-        is_native = operand.dtype.isnative
-        is_direct = is_native and operand.size == size and operand.flags.c_contiguous
-        words += operand.ctypes.data, operand.itemsize, is_direct, not is_native, *own
-    return Words(words, keep_alive=(batch, body))
+    for number, operand, own in zip(roles.operands, operands, strides, strict=True):
+        is_native, item_size = operand.dtype.isnative, 0 if roles.ranks[number] else operand.itemsize
+        is_direct = is_native and item_size and operand.size == size and operand.flags.c_contiguous
+        words += operand.ctypes.data, item_size, is_direct, not is_native, *own
+    return Words(words, keep_alive=(arrays, code))
 
 
-def address_positions(context: Words, batch: Batch) -> list[int]:
-    """Which words hold the addresses of the batched inputs, the shared ones and the outputs."""
+def _first_entries(array: Array, rank: int) -> Array:
+    """Of each core. Nothing reads an empty one, so anything can stand for it."""
+    if not rank:
+        return array
+    return array[(..., *[0] * rank)] if array.size else np.zeros(())
+
+
+def totals_words(context: Words) -> int:
+    return context.words[Context.BLOCKS] * context.words[Context.TOTALS_SIZE] // 8
+
+
+def address_positions(context: Words, roles: Roles) -> list[int]:
+    """Which word holds the address of each array."""
     start, step = context.words[Context.OPERANDS_AT], Operand.STRIDES + context.words[Context.RANK]
-    operands, count = range(start + Operand.ADDRESS, len(context.words), step), len(batch.inputs)
-    sizes = (1 + each.ndim for each in batch.shared)
-    *shared, _ = itertools.accumulate(sizes, initial=int(Context.SHARED))
-    return [*operands[:count], *shared, *operands[count:]]
+    positions = {n: start + Operand.ADDRESS + step * k for k, n in enumerate(roles.operands)}
+    positions.update((n, Context.SHARED + k) for k, n in enumerate(roles.whole))
+    return [positions[n] for n in sorted(positions)]
 
 
 def evidence(context: Words, dtypes: list[Any]) -> list[Any]:

@@ -42,11 +42,11 @@ class NativeEngine(OrderedEngine):
     def map(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
         shapes = tuple(tuple(array.shape) for array in arrays)
         shape = kernel.batch_shape(shapes)
-        dtypes = [result.type.dtype for result in kernel.body.results]
-        if 0 in shape or not dtypes:
-            return [jnp.zeros(shape, dtype) for dtype in dtypes]
         variant = kernel.variant([len(own) for own in shapes])
-        call = jax.ffi.ffi_call(handler.NAME, [jax.ShapeDtypeStruct(shape, d) for d in dtypes])
+        results = list(zip(variant.result_shapes(shape), kernel.output_dtypes, strict=True))
+        if 0 in shape or not results:
+            return [jnp.zeros(*result) for result in results]
+        call = jax.ffi.ffi_call(handler.NAME, [jax.ShapeDtypeStruct(*each) for each in results])
         key = np.int64(handler.plan_key(variant, shapes))
         outputs: Sequence[Any] = call(*(arrays[n] for n in variant.order), plan=key)
         return outputs

@@ -16,11 +16,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from loopwise._backends.interface import Batch
 from loopwise._backends.kernel import Shape, Variant
-from loopwise._backends.native import context, executable, llvm, pool, target
+from loopwise._backends.native import code, context, executable, llvm, pool, target
 from loopwise._backends.native.context import Words
 from loopwise._codegen import xla_handler
+from loopwise._codegen.abi import FOREVER
 from loopwise._codegen.xla_handler import Call, Plan
 from loopwise._ir.printer import format_program
 from loopwise._locks import COMPILING
@@ -36,7 +36,7 @@ _is_registered: bool | None = None
 @functools.cache
 def _library() -> llvm.Library:
     text, symbols = xla_handler.handler_text(), xla_handler.SYMBOLS
-    return executable.load("the XLA handler", text, lambda: text, target.host(), *symbols)
+    return code.load("the XLA handler", text, lambda: text, target.host(), *symbols)
 
 
 def _word(address: int, position: int = 0) -> ctypes.c_int64:
@@ -101,39 +101,45 @@ class _Plan:
 
         # Only their layouts are read, so their pages are never touched.
         inputs = [np.empty(shapes[n], kernel.body.params[n].type.dtype) for n in variant.order]
-        outputs = [np.empty(self._shape, result.type.dtype) for result in kernel.body.results]
-        count = variant.batched_count
-        batch = Batch(self._shape, inputs[:count], inputs[count:], outputs)
-        self._context = native.new_context(batch)
+        outputs = list(map(np.empty, variant.result_shapes(self._shape), kernel.output_dtypes))
+        arrays, size = [*inputs, *outputs], math.prod(self._shape)
+        compiled, roles = native.code(arrays, size), native.roles
+        self._context = context.new_context(
+            self._shape, arrays, roles, compiled, native.evidence_count
+        )
         self._context.keep_alive.clear()  # the executable holds the code
-        self._positions = context.address_positions(self._context, batch)
+        self._positions = context.address_positions(self._context, roles)
 
-        size = math.prod(self._shape)
         fields = {
             Plan.KEY: key,
             Plan.NEXT: 0,
-            Plan.WORK: executable.runtime(kernel.target)[1].address,
+            Plan.WORK: code.runtime(kernel.target)[1].address,
             Plan.SIZE: size,
-            Plan.SOLO_FUEL: native.solo_fuel(size),
+            Plan.SOLO_FUEL: executable.solo_fuel(compiled, size, FOREVER),
             Plan.THREADS: threads,
             Plan.WORKER_WORDS: len(context.new_worker(native.evidence_count, 0).words),
             Plan.CONTEXT: self._context.address,
             Plan.CONTEXT_WORDS: len(self._context.words),
+            Plan.TOTALS_WORDS: context.totals_words(self._context),
         }
         self.record = Words([*(fields[field] for field in sorted(fields)), *self._positions])
 
     def error(self, call: int) -> BaseException:
         """For a call that failed, while XLA still holds its buffers."""
         words = [_word(call, Call.CONTEXT + n).value for n in range(len(self._context.words))]
-        failed = self._native.failure(Words(words))
+        try:
+            failed = self._native.failure(Words(words))
+        except MemoryError as error:
+            return error
         assert failed
 
         def read(position: int, index: Shape) -> Any:
-            shape, dtype = self._shapes[position], self._variant.kernel.input_types[position].dtype
+            shape, core = self._shapes[position], self._variant.kernel.input_types[position]
+            dtype = core.dtype
             address = words[self._positions[self._variant.order.index(position)]]
             memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
             array = np.ndarray(shape, dtype, memoryview(memory))
-            return np.broadcast_to(array, self._shape)[index]
+            return np.broadcast_to(array, self._shape + core.sizes)[index]
 
         return self._variant.error(failed, self._shape, read)
 

@@ -1,0 +1,94 @@
+"""What is decided about arrays before they are lowered. None of it changes a bit of a result."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from loopwise._ir.flow import closure, copies, volume
+from loopwise._ir.graph import Node, Region, Value, Var
+from loopwise._ir.ops import arrays
+from loopwise._ir.ops.primitive import Apply
+from loopwise._ir.ops.structured import Loop, Map
+
+WRITES = (arrays.update, arrays.accumulate)
+
+_SIZES_IN_REGISTERS = (128, 64, 32, 16)
+_MOST_INSTRUCTIONS = 16_000  # before folding, which leaves a second or two of compiling
+_PRODUCTS_PER_ENTRY = 8
+
+
+def most_in_registers(body: Region) -> int:
+    """The size up to which an array is separate scalars: as large as compile time allows."""
+    nodes = [n for n in body.walk() if isinstance(n, Apply) and _computes(n)]
+    sizes = [(max(x.type.size for x in (*node.inputs, *node.outputs)), node) for node in nodes]
+    for most in _SIZES_IN_REGISTERS:
+        unrolled = (node for size, node in sizes if size <= most)
+        if sum(volume(node) * _instructions(node) for node in unrolled) <= _MOST_INSTRUCTIONS:
+            break
+    return most
+
+
+def most_products(most_entries: int) -> int:
+    return _PRODUCTS_PER_ENTRY * most_entries
+
+
+def _computes(node: Apply) -> bool:
+    primitive = node.primitive
+    return primitive.is_elementwise or primitive in (*arrays.REDUCTIONS, arrays.matmul)
+
+
+def _instructions(node: Apply) -> int:
+    """Division and square roots are slow, but short."""
+    return node.primitive.cost if node.primitive.cost > 15 else 1
+
+
+def written_at_traced_indices(body: Region) -> set[Value]:
+    """The arrays that stay in memory, however small."""
+    nodes = list(body.walk())
+    writes = [node for node in nodes if isinstance(node, Apply) and node.primitive in WRITES]
+    start = [n.outputs[0] for n in writes if any(isinstance(x, Var) for x in n.inputs[2:])]
+    edges: list[tuple[Value, Value]] = [(node.inputs[0], node.outputs[0]) for node in writes]
+    edges += (pair for node in nodes if not isinstance(node, Map) for pair in copies(node))
+    return closure(start, edges) if start else set()
+
+
+def used_values(node: Node) -> list[Value]:
+    return [*node.inputs, *(var for region in node.regions for var in region.captures())]
+
+
+def used_by_several_loops(region: Region) -> set[Value]:
+    """The arrays whose formulas would be computed more than once, unless they were stored."""
+    loops: defaultdict[Value, set[Hashable]] = defaultdict(set)
+    for result in region.results:
+        loops[result].add(result.type.shape)  # results of one shape are written together
+    for node in reversed(region.nodes):
+        if isinstance(node, Apply) and node.primitive.is_elementwise:
+            own = loops[node.outputs[0]]
+            for value in node.inputs:
+                is_fused = len(own) == 1 and value.type.size == node.outputs[0].type.size
+                loops[value].update(own if is_fused else [node])
+            continue
+        for value in node.inputs:
+            loops[value].add(node)
+        repeated = node.inputs if isinstance(node, Map) else used_values(node)[len(node.inputs) :]
+        for value in repeated:
+            loops[value].update([node, None])
+    return {value for value, own in loops.items() if len(own) > 1}
+
+
+def origins(region: Region, result: Value) -> Iterator[Value]:
+    """The enclosing values that a result may be, but for writes that can be done in place."""
+    if not isinstance(result, Var):
+        return
+    node = next((node for node in reversed(region.nodes) if result in node.outputs), None)
+    if node is None:
+        yield result
+    elif isinstance(node, Apply):
+        if node.primitive in (*WRITES, arrays.reshape):
+            yield from origins(region, node.inputs[0])
+    elif isinstance(node, Loop):
+        yield from origins(region, node.inputs[node.outputs.index(result) + 1])
+    elif not isinstance(node, Map):
+        position = node.outputs.index(result)
+        found = (x for inner in node.regions for x in origins(inner, inner.results[position]))
+        for value in dict.fromkeys(found):
+            yield from origins(region, value)

@@ -1,0 +1,152 @@
+"""Collects the nodes of a loop program."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from loopwise._codegen.memory import Independent
+from loopwise._ir.graph import TRUE, Constant, Node, Region, Value, Var
+from loopwise._ir.ops import primitives as op
+from loopwise._ir.ops.primitive import Apply, Primitive
+from loopwise._ir.ops.structured import Branch, Loop
+from loopwise._ir.types import INT64, Shape, Type
+
+_WORTH_LANES = 8  # a last axis this long has the lanes, even if another is longer
+
+
+@dataclass(frozen=True)
+class Position:
+    """A constant plus multiples of variables, kept apart so that a contiguous access shows."""
+
+    constant: int = 0
+    terms: tuple[tuple[Value, int], ...] = ()
+
+    def __add__(self, other: "Position") -> "Position":
+        return Position(self.constant + other.constant, self.terms + other.terms)
+
+    def __mul__(self, factor: int) -> "Position":
+        terms = tuple((var, factor * own) for var, own in self.terms) if factor else ()
+        return Position(self.constant * factor, terms)
+
+
+Index = tuple[Position, ...]
+
+
+def integer(number: int) -> Constant:
+    return Constant(number, INT64)
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._computed: ChainMap[Hashable, Any] = ChainMap()
+        self._positions: dict[Value, Position] = {}
+        self._limits: dict[Value, int] = {}  # of variables that run from 0 to just below
+
+    def append(self, node: Node) -> Sequence[Var]:
+        self.nodes.append(node)
+        return node.define_outputs()
+
+    @contextmanager
+    def block(self) -> Iterator[list[Node]]:
+        outer = self.nodes, self._computed
+        self.nodes, self._computed = [], self._computed.new_child()
+        yield self.nodes
+        self.nodes, self._computed = outer
+
+    @contextmanager
+    def back_in(self, nodes: list[Node]) -> Iterator[None]:
+        """Append to an enclosing block, and so before whatever is being written now."""
+        inner, self.nodes = self.nodes, nodes
+        yield
+        self.nodes = inner
+
+    def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        for scope in self._computed.maps:
+            if key in scope:
+                found: Value = scope[key]
+                return found
+        self._computed[key] = value = compute()
+        return value
+
+    def apply(
+        self, primitive: Primitive, *inputs: Value, fast_math: bool = False, **params: Any
+    ) -> Value:
+        if primitive.exact and (folded := primitive.fold(inputs, params)):
+            return folded
+        node = Apply(inputs=inputs, primitive=primitive, params=params, fast_math=fast_math)
+        return self.append(node)[0]
+
+    def value(self, position: Position) -> Value:
+        total: Value = integer(position.constant)
+        for var, factor in position.terms:
+            total = self.apply(op.add, total, self.apply(op.multiply, var, integer(factor)))
+        self._positions[total] = position
+        return total
+
+    def limit(self, counter: Value, count: int) -> Position:
+        """Note that a variable is below `count`, and not negative."""
+        self._limits[counter] = count
+        return Position(0, ((counter, 1),))
+
+    def clamped(self, index: Value, size: int) -> Position:
+        if isinstance(index, Constant):
+            return Position(min(max(int(index.value), 0), size - 1))
+        position = self._positions.get(index, Position(0, ((index, 1),)))
+        if all(var in self._limits for var, _ in position.terms):
+            spans = [factor * (self._limits[var] - 1) for var, factor in position.terms]
+            low = position.constant + sum(span for span in spans if span < 0)
+            if low >= 0 and low + sum(map(abs, spans)) < size:
+                return position
+
+        def clamp() -> Value:
+            above = self.apply(op.maximum, index, integer(0))
+            return self.apply(op.minimum, above, integer(size - 1))
+
+        return self.limit(self.once((index, size), clamp), size)
+
+    def loop(
+        self,
+        count: int,
+        body: Callable[..., Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+        *,
+        is_independent: bool | Callable[[Region], bool] = False,
+    ) -> Sequence[Value]:
+        """`body(position, *carried)` gives the next carried values, if there are any."""
+        if count <= 1:
+            return (body(Position(), *carried) or ()) if count else carried
+        step, params = Var(Type(INT64)), [Var(value.type) for value in carried]
+        with self.block() as nodes:
+            results = body(self.limit(step, count), *params) or ()
+        region = Region([step, *params], nodes, [TRUE, *results])
+        if is_independent(region) if callable(is_independent) else is_independent:
+            nodes.insert(0, Independent(inputs=[]))
+        return self.append(Loop(inputs=[integer(count), TRUE, *carried], body=region))[1:]
+
+    def nest(self, shape: Shape, body: Callable[[Index], None], *, ordered: int = 0) -> None:
+        """Visit every index. The first `ordered` axes go in order; one of the rest has lanes."""
+        free = [axis for axis in range(ordered, len(shape)) if shape[axis] > 1]
+        chosen = None
+        if free:
+            is_long = shape[free[-1]] >= _WORTH_LANES
+            chosen = free[-1] if is_long else max(reversed(free), key=shape.__getitem__)
+
+        def visit(index: Index) -> None:
+            axis = len(index)
+            if axis == len(shape):
+                body(index)
+            else:
+                self.loop(shape[axis], lambda n: visit((*index, n)), is_independent=axis == chosen)
+
+        if all(shape):
+            visit(())
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.block() as nodes:
+            yield
+        arms = Region([], nodes, []), Region([], [], [])
+        self.append(Branch(inputs=[condition], if_true=arms[0], if_false=arms[1]))

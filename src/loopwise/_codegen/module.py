@@ -1,0 +1,48 @@
+"""What the parts of one kernel's code share: constant arrays, slow paths and scratch."""
+
+from collections.abc import Callable, Hashable
+
+from loopwise._codegen.llvm_text import FunctionText, Register
+from loopwise._ir.graph import Constant
+
+_ALIGNMENT = 64
+
+
+class Module:
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self.scratch_size = 0
+        self._names: dict[Hashable, str] = {}
+        self._in_use: dict[Hashable, range] = {}
+
+    def constant_array(self, constant: Constant) -> Register:
+        if constant not in self._names:
+            name = self._names[constant] = f"@table{len(self._names)}"
+            data = constant.value.tobytes()
+            text = "\\" + data.hex("\\")
+            self.definitions.append(
+                f'{name} = private constant [{len(data)} x i8] c"{text}", align 8'
+            )
+        return Register("ptr", self._names[constant])
+
+    def function(self, key: Hashable, write: Callable[[str], FunctionText]) -> str:
+        """Define one under a fresh name, unless that has been done."""
+        if key not in self._names:
+            name = f"rare{len(self._names)}"
+            self._names[key] = f"@{name}"
+            self.definitions.append(str(write(name)))
+        return self._names[key]
+
+    def reserve(self, owner: Hashable, size: int) -> int:
+        """The offset of the first gap in a worker's scratch that is large enough."""
+        start, size = 0, size + -size % _ALIGNMENT
+        for taken in sorted(self._in_use.values(), key=lambda each: (each.start, each.stop)):
+            if taken.start - start >= size:
+                break
+            start = taken.stop
+        self._in_use[owner] = range(start, start + size)
+        self.scratch_size = max(self.scratch_size, start + size)
+        return start
+
+    def release(self, owner: Hashable) -> None:
+        del self._in_use[owner]

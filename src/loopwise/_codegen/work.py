@@ -1,0 +1,99 @@
+"""Estimates of a loop program's work, which decide where lanes go and when to poll."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from loopwise._codegen.memory import Access, Allocate, Product, is_independent, trip_count
+from loopwise._ir.graph import Node, Region
+from loopwise._ir.ops.primitive import Apply
+from loopwise._ir.ops.structured import Loop
+from loopwise._ir.types import DType
+
+_BETWEEN_POLLS = 2**16
+_USUAL_TRIPS = 16  # of a loop that decides for itself
+_LANES_GAIN = 8  # a guess that no CPU changes, so that the order of a sum is the same on all
+_MOST_SCRATCH_TO_REPEAT = 2**22  # for each lane
+_VECTORS_IN_FLIGHT = 2  # hides the latency of one vector's chain of operations behind another's
+_MOST_LANES = 64
+
+
+class Vectors(NamedTuple):
+    """What a CPU has."""
+
+    bits: int
+    registers: int
+
+
+def lane_count(body: Region, operands: list[DType], vectors: Vectors) -> int:
+    """Enough to fill the vectors of the widest float, or failing that of the widest operand."""
+    nodes = list(body.walk())
+    dtypes = [output.type.dtype for node in nodes for output in node.outputs]
+    dtypes += [*operands, *(node.dtype for node in nodes if isinstance(node, Access))]
+    floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+    widest = max((dtype.itemsize for dtype in floats or dtypes), default=8)
+    loops = [node.body for node in nodes if isinstance(node, Loop)]
+    carried = max((len(set(body.params[1:]) & set(body.uses())) for body in loops), default=0)
+    # Spilling a loop's state, as that of a derivative can, costs more than latency does.
+    count = _VECTORS_IN_FLIGHT if _VECTORS_IN_FLIGHT * carried < vectors.registers else 1
+    return min(count * vectors.bits // (8 * widest), _MOST_LANES)
+
+
+def is_brief(node: Loop) -> bool:
+    """Whether a loop is sure to end so soon that it need not poll."""
+    trips = trip_count(node)
+    return trips is not None and trips * fuel(node.body.nodes) <= _BETWEEN_POLLS
+
+
+def fuel(nodes: Iterable[Node]) -> int:
+    """The work up to the next poll, in `Primitive.cost`."""
+    total = 0
+    for node in nodes:
+        inner = sum(fuel(region.nodes) for region in node.regions)
+        if isinstance(node, Loop) and (trips := trip_count(node)) is not None:
+            whole = trips * (inner + 1)
+            inner = whole if trips * inner <= _BETWEEN_POLLS else inner
+        total += _own_cost(node) + inner
+    return total
+
+
+def _own_cost(node: Node) -> int:
+    match node:
+        case Apply():
+            return node.primitive.cost
+        case Access():
+            return len(node.offsets)
+        case Product():
+            return math.prod(node.sizes) // 16
+    return 2
+
+
+class Work(NamedTuple):
+    serial: int
+    independent: int  # in loops that could have lanes of their own
+
+
+def work(nodes: Iterable[Node], usual_trips: int = _USUAL_TRIPS) -> Work:
+    serial = independent = 0
+    for node in nodes:
+        serial += _own_cost(node)
+        for region in node.regions:
+            trips = trip_count(node) if isinstance(node, Loop) else 1
+            trips = usual_trips if trips is None else trips
+            inner = work(region.nodes, usual_trips)
+            if is_independent(node) and trips >= _LANES_GAIN:
+                inner = Work(0, sum(inner))
+            serial += trips * inner.serial
+            independent += trips * inner.independent
+    return Work(serial, independent)
+
+
+def wants_lanes_inside(body: Region) -> bool:
+    """Whether elements had better run one at a time, and their own loops have the lanes."""
+    nodes = list(body.walk())
+    if any(isinstance(node, Product) for node in nodes):
+        return True
+    if sum(node.size for node in nodes if isinstance(node, Allocate)) > _MOST_SCRATCH_TO_REPEAT:
+        return True
+    estimate = work(body.nodes)
+    return estimate.independent > _LANES_GAIN * estimate.serial
