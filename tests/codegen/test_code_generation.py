@@ -8,9 +8,12 @@ import loopwise as lw
 from loopwise._backends.native import llvm
 from loopwise._backends.native.target import Target, compiling_for
 from loopwise._codegen.instructions import INSTRUCTIONS
+from loopwise._codegen.lowering.regions import Lowering
 from loopwise._codegen.runtime import runtime_text
+from loopwise._ir.graph import Region
+from loopwise._ir.ops.arrays import weighed_matmul
 from loopwise._ir.ops.primitive import PRIMITIVES
-from loopwise._ir.ops.primitives import DERIVATIVE_ONLY, index
+from loopwise._ir.ops.primitives import DERIVATIVE_ONLY
 from loopwise._math import COMPOSED
 from support import AARCH64, RUNNABLE_TARGETS
 
@@ -26,7 +29,8 @@ def everything(x):
 
 
 def test_every_primitive_has_an_instruction_or_a_composition():
-    assert {*INSTRUCTIONS, *COMPOSED, *DERIVATIVE_ONLY, index} == set(PRIMITIVES.values())
+    on_arrays = {*Lowering(Region([], [], []), has_blas=False).rules, weighed_matmul}
+    assert {*INSTRUCTIONS, *COMPOSED, *DERIVATIVE_ONLY, *on_arrays} == set(PRIMITIVES.values())
 
 
 @pytest.mark.parametrize("target", RUNNABLE_TARGETS, ids=lambda target: target.cpu)

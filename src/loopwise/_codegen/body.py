@@ -112,7 +112,9 @@ class _Body:
         return Memory(addresses, Layout.SEPARATE)
 
     def _rounded(self, f: FunctionText, total: Register, dtype: DType) -> Register:
-        node = Apply(inputs=[param := Var(Type(FLOAT64))], primitive=op.cast, params={"dtype": dtype})
+        node = Apply(
+            inputs=[param := Var(Type(FLOAT64))], primitive=op.cast, params={"dtype": dtype}
+        )
         cast = expand(Region([param], [node], node.define_outputs()))
         return scalar_lanes(self.module, f, cast, [total])[0]
 

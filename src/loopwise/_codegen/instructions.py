@@ -151,5 +151,8 @@ INSTRUCTIONS: dict[Primitive, Emitter] = {
 def load_entry(f: FunctionText, table: Type, address: Register, index: Register) -> Register:
     """The `index` primitive, on a packed array of one dimension."""
     above = f.intrinsic("smax", index, index.like(0))
-    element, inside = stored_type(table.dtype), f.intrinsic("smin", above, index.like(table.size - 1))
+    element, inside = (
+        stored_type(table.dtype),
+        f.intrinsic("smin", above, index.like(table.size - 1)),
+    )
     return from_memory(f, f.gather(f.offset(address, element, inside), element), table.dtype)

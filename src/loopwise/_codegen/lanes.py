@@ -203,7 +203,9 @@ class Lanes:
         assert self.supervisor
         f, (step,), count = self.f, node.body.params, trip_count(node)
         assert count
-        lanes = min(work.lane_count(node.body, [], self.supervisor.vectors), 1 << count.bit_length() - 1)
+        lanes = min(
+            work.lane_count(node.body, [], self.supervisor.vectors), 1 << count.bit_length() - 1
+        )
         inner = Lanes(self.module, f, node.body, lanes, varying=[step], supervisor=self.supervisor)
         inner.registers, inner.memories = self.registers, self.memories
         after = f.label()

@@ -140,11 +140,17 @@ class FunctionText:
         if not mask.lanes:
             return Register("i8", "0")
         lane = self.intrinsic("cttz", self.bits(mask), "i1 true")
-        return lane if mask.lanes == 8 else self.convert("zext" if mask.lanes < 8 else "trunc", lane, "i8")
+        return (
+            lane
+            if mask.lanes == 8
+            else self.convert("zext" if mask.lanes < 8 else "trunc", lane, "i8")
+        )
 
     def offset(self, address: Register, element: str, count: Operand) -> Register:
         count = i64(count)
-        return self.define("ptr", count.lanes or address.lanes, f"getelementptr {element}, {address}, {count}")
+        return self.define(
+            "ptr", count.lanes or address.lanes, f"getelementptr {element}, {address}, {count}"
+        )
 
     def load(self, address: Register, element: str, lanes: int = 0) -> Register:
         return self.define(element, lanes, f"load {type_name(element, lanes)}, {address}, align 1")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from loopwise._ir.graph import Constant, Node, Value
+from loopwise._ir.graph import TRUE, Constant, Node, Value
 from loopwise._ir.ops.structured import Effect, Loop
 from loopwise._ir.types import INT64, DType, Type
 
@@ -103,5 +103,5 @@ def is_independent(node: Node) -> bool:
 def trip_count(node: Loop) -> int | None:
     """If it is known: the bound of a loop that never asks to stop."""
     bound = node.inputs[0]
-    is_counted = isinstance(bound, Constant) and isinstance(node.body.results[0], Constant)
+    is_counted = node.body.results[0] == TRUE
     return max(int(bound.value), 0) if isinstance(bound, Constant) and is_counted else None

@@ -8,7 +8,16 @@ every layout.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loopwise._codegen.abi import FOREVER, MAX_RANK, NO_MEMORY, TILE, Context, Operand, Share, Worker
+from loopwise._codegen.abi import (
+    FOREVER,
+    MAX_RANK,
+    NO_MEMORY,
+    TILE,
+    Context,
+    Operand,
+    Share,
+    Worker,
+)
 from loopwise._codegen.llvm_text import RARELY, FunctionText, Register, i64
 
 _TRUE, _FALSE = Register("i1", "true"), Register("i1", "false")
@@ -35,7 +44,9 @@ def _work() -> FunctionText:
             f.set_word(worker, Worker.FAILED, NO_MEMORY)
             f.call_void("@report", context, worker)
         f.jump_if(f.compare("eq", start, 0), exhausted, rarely=True)
-        f.set_word(worker, Worker.SCRATCH, f.binary("add", f.binary("or", start, _CACHE_LINE - 1), 1))
+        f.set_word(
+            worker, Worker.SCRATCH, f.binary("add", f.binary("or", start, _CACHE_LINE - 1), 1)
+        )
 
     def finish_own_range() -> Register:
         """Tell whether it stopped short, at a failure or above one."""
@@ -104,7 +115,9 @@ def _kernel(triple: str) -> FunctionText:
             with f.when(is_staged):
                 f.call_void("@transfer", context, operand, tile, first, done, _TRUE)
         reached, is_cut_short = f.binary("add", first, done), f.compare("slt", done, count)
-        f.set(position, f.select(is_cut_short, f.intrinsic("smin", reached, f.get(restart)), reached))
+        f.set(
+            position, f.select(is_cut_short, f.intrinsic("smin", reached, f.get(restart)), reached)
+        )
         f.jump_if(is_cut_short, after)
         with f.when(f.binary("and", has_sums, f.compare("eq", reached, f.get(stop)))):
             _leave_block(f, context)

@@ -101,7 +101,10 @@ def new_context(
     words += sizes
     words[Context.OPERANDS_AT] = len(words)
     for number, operand, own in zip(roles.operands, operands, strides, strict=True):
-        is_native, item_size = operand.dtype.isnative, 0 if roles.ranks[number] else operand.itemsize
+        is_native, item_size = (
+            operand.dtype.isnative,
+            0 if roles.ranks[number] else operand.itemsize,
+        )
         is_direct = is_native and item_size and operand.size == size and operand.flags.c_contiguous
         words += operand.ctypes.data, item_size, is_direct, not is_native, *own
     return Words(words, keep_alive=(arrays, code))

@@ -147,7 +147,9 @@ class Lowering:
         """A call that catches is like a branch with one arm."""
         w, targets = self.w, list[View | None]()
         for position, output in enumerate(node.outputs):
-            targets.append(self.target(scope, node, position) if self.needs_memory(output) else None)
+            targets.append(
+                self.target(scope, node, position) if self.needs_memory(output) else None
+            )
         arms = []
         for arm in node.regions:
             given = [scope.array(x) for x in node.inputs[: len(arm.params)]]

@@ -35,7 +35,9 @@ class Scope:
     ) -> None:
         """`targets` say where results should end up. `most` entries fit in registers."""
         self.w, self.most = w, most
-        self.values: ChainMap[Var, Value | Array] = outer.values.new_child() if outer else ChainMap()
+        self.values: ChainMap[Var, Value | Array] = (
+            outer.values.new_child() if outer else ChainMap()
+        )
         self._writable = {target.memory for target in targets if target}
         self._reserved: set[Value | None] = set()  # for outputs of the current node
         self._now = -1

@@ -139,7 +139,9 @@ def write_window(
         return
 
     def apart(x: Array, shape: Shape) -> Array:
-        return scope.stretched(scope.detached(x) if target.memory in forms.memories(x) else x, shape)
+        return scope.stretched(
+            scope.detached(x) if target.memory in forms.memories(x) else x, shape
+        )
 
     terms = apart(values, outer + inner)
     places = [apart(scope.array(value), outer) for value in indices]
