@@ -224,7 +224,7 @@ def test_failures_reach_derivatives(backend):
         (lambda: lw.grad(lambda x: (x, x))(1.0), TypeError, "one float, not a tuple"),
         (lambda: lw.jacobian(lambda x: (x, 1))(1.0), TypeError, "results that are floats"),
         (lambda: lw.grad(lambda x: x, has_aux=True)(1.0), TypeError, "returns a pair"),
-        (lambda: lw.grad(math.sin)(np.ones(2)), TypeError, "lw.elementwise"),
+        (lambda: lw.grad(np.sin)(np.ones(2)), TypeError, "lw.elementwise"),
         (lambda: lw.grad(kepler.with_options(backend="python"))(1.0, 0.5), lw.TraceError, "no der"),
         (lambda: lw.vjp(kepler.with_options(backend="python"), 1.0, 0.5), lw.TraceError, "no der"),
     ],

@@ -127,7 +127,8 @@ def _check_value(request: Request, value: Any) -> None:
     if request.name.endswith("grad") and (not is_float(value) or shape_of(value)):
         raise TypeError(
             f"{request.name} needs a function that returns one float, not {_described(value)}; "
-            "use has_aux=True for other results, or lw.jacobian"
+            "use has_aux=True for other results, lw.elementwise for each entry's own derivative, "
+            "or lw.jacobian"
         )
     if others := [leaf for leaf in flatten(value)[0] if not is_float(leaf)]:
         raise TypeError(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from loopwise._ir.graph import FALSE, TRUE, Constant, Region, Value, Var, types_of
 from loopwise._ir.ops import arrays
@@ -37,7 +37,7 @@ def lifted(function: Callable[..., Sequence[Result]], *values: Value) -> list[Re
             assert isinstance(node, Apply)
             folded = node.primitive.fold(inputs, node.params)
             real[node.outputs[0]] = folded or builder.append(replace(node, inputs=inputs))[0]
-    return [cast(Result, x and shaping.broadcast(real.get(x, x), shape)) for x in results]
+    return [x and shaping.broadcast(real.get(x, x), shape) for x in results]
 
 
 def _check_each(node: Check, shape: Shape) -> None:

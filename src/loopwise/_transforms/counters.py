@@ -54,5 +54,6 @@ def impossible_overflows(program: Region) -> dict[Var, Value]:
 
 
 def _is_large_constant(value: Value) -> bool:
-    is_integer = not value.type.shape and value.type.dtype.kind in "iu"
-    return isinstance(value, Constant) and is_integer and abs(int(value.value)) > 2**32
+    if not isinstance(value, Constant) or value.type.dtype.kind not in "iu":
+        return False
+    return bool(value.type.shape) or abs(int(value.value)) > 2**32

@@ -37,7 +37,8 @@ def plus(a: Tangent, b: Tangent) -> Tangent:
 def scaled(tangent: Value, factor: Value, product: Primitive = op.scale) -> Value:
     """`op.scale` or `op.weigh`, or something cheaper where a constant makes it the same."""
     if tangent.type.shape or factor.type.shape:
-        return lifted(lambda *pair: [scaled(*pair, product=product)], tangent, factor)[0]
+        products: list[Value] = lifted(lambda a, b: [scaled(a, b, product)], tangent, factor)
+        return products[0]
     for zero in (tangent, factor)[: 1 + (product is op.weigh)]:
         if isinstance(zero, Constant) and not zero.value:
             return zero

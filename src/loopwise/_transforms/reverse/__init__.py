@@ -39,6 +39,7 @@ def pull_back(
         ]
 
     body = tidy(closed_region(types_of(operands), both_ways))
+    outputs: list[Value]
     if loops:
         dual = Dual(functools.partial(_dual, region, body, wanted, weighted))
         outputs = list(active().append(Call(inputs=operands, name="reverse", body=body, rule=dual)))

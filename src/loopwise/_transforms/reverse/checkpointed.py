@@ -125,8 +125,8 @@ class Checkpointer:
     def _fine_span(self, start: Value, length: Value, state: Values, cotangents: Values) -> Values:
         def visit(_: Value, offset: Value, span: Value, cotangents: Values) -> Values:
             first, there = emit(op.add, start, offset), self._advanced(start, offset, state)
-            _, count, tapes = record(self.trip, first, span, [TRUE, *there], self.tape_length)
-            return play_back(self.trip, first, count, tapes, cotangents)
+            tapes = record(self.trip, first, span, [TRUE, *there], self.tape_length)[2]
+            return play_back(self.trip, first, span, tapes, cotangents)
 
         return _last_to_first(length, integer(self.tape_length), cotangents, visit)
 

@@ -7,7 +7,8 @@ from loopwise._transforms.reverse import bounded
 from loopwise._transforms.reverse.bounded import Substitute, Trip, Values
 from loopwise._transforms.reverse.checkpointed import Checkpointer
 
-# A tape is worth its memory if it is small, or in proportion to the arrays that its loop works on.
+# A tape is worth its memory if it is small, or if the loop may well fill it and it is in proportion
+# to the arrays that the loop works on.
 _SMALL_TAPE = 2**18
 _TAPE_OVER_ARRAYS = 4
 
@@ -24,7 +25,8 @@ def reverse(loop: Loop, trip: Trip, cotangents: Values, substitute: Substitute) 
     checkpointer = Checkpointer(loop, trip)
     if isinstance(bound, Constant):
         length = int(bound.value)
-        touched = sum(each.type.bytes for each in (*loop.outputs, *loop.body.captures()))
+        arrays = [*loop.outputs, *loop.body.captures()] if length == reversal.most_steps else []
+        touched = sum(each.type.bytes for each in arrays)
         is_cheap = length * trip.bytes <= max(_SMALL_TAPE, _TAPE_OVER_ARRAYS * touched)
         is_free_to_choose = reversal.gradient == reversal.checkpoints == "auto"
         if length <= checkpointer.tape_length or (is_cheap and is_free_to_choose):

@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 from loopwise._ir.graph import FALSE, Constant, Node, Region, Undefined, Value, Var, types_of
+from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Dual, Loop, Map
+from loopwise._ir.types import Type
 from loopwise._trace import shaping
 from loopwise._trace.builder import Block, active, emit
 from loopwise._trace.scalars import cast
@@ -21,19 +23,19 @@ from loopwise._transforms.primitive_rules import Cotangents, add_to, cotangent_t
 from loopwise._transforms.reverse import forward, loops
 from loopwise._transforms.reverse.bounded import Trip, Values
 from loopwise._transforms.reverse.residuals import buffers_of, split, unchecked
-from loopwise._transforms.structures import closed_region, region_of
+from loopwise._transforms.structures import region_of
 from loopwise._transforms.tangents import Tangent, dot, or_zero, rounding_as, scaled
 
 Weights = Sequence[Tangent]  # a cotangent, or `None`, for each of some outputs
 
 
 def gradients(
-    region: Region, inputs: Values, wanted: Sequence[int], weights: Weights, is_linear: bool = False
+    region: Region, inputs: Values, wanted: Sequence[int], weights: Weights
 ) -> tuple[Values, Values]:
     """As `pull_back`, but the wanted inputs must be distinct variables, and float16 is widened."""
     cotangents: Cotangents = {}
     sources = [inputs[position] for position in wanted]
-    results = _there_and_back(region, inputs, sources, weights, cotangents, is_linear)
+    results = _there_and_back(region, inputs, sources, weights, cotangents, is_linear=False)
     return results, _found(cotangents, sources)
 
 
@@ -234,27 +236,25 @@ class _Sweep:
     def call_with_rule(self, node: Call, weights: Weights) -> None:
         """The rule gives a linear function of the tangents, whose gradient is the same anywhere."""
         call, sources = Region([], [node], node.outputs).closed(), self.sources(node)
-        size = len(call.params)
 
-        def linear(*values: Value) -> Values:
-            tangents = dict(zip(sources, values[size:], strict=True))
-            _, (pushed,) = push_forward(call, values[:size], [list(map(tangents.get, call.params))])
+        def linear(*tangents: Value) -> Values:
+            direction = list(map(dict(zip(sources, tangents, strict=True)).get, call.params))
+            _, (pushed,) = push_forward(call, call.params, [direction])
             return [or_zero(x, output.type) for x, output in zip(pushed, node.outputs, strict=True)]
 
-        types = types_of([*call.params, *sources])
-        region, wanted = tidy(closed_region(types, linear)), range(size, len(types))
-        transposed = closed_region(
-            [*types, *types_of(list(filter(None, weights)))],
-            lambda *values: _transposed(unchecked(region), values, wanted, weights),
-        )
-        zeros = [shaping.zeros(source.type) for source in sources]
-        self.add(sources, inline(transposed, [*call.params, *zeros, *filter(None, weights)]))
+        region = region_of(types_of(sources), linear).closed()
+        zeros = [_variable_zeros(source.type) for source in sources]
+        pairs = zip(zeros, sources, strict=True)
+        found: Cotangents = {new: self.cotangents[x] for new, x in pairs if x in self.cotangents}
+        inputs = [*zeros, *region.params[len(sources) :]]
+        _there_and_back(unchecked(tidy(region)), inputs, zeros, weights, found, is_linear=True)
+        self.cotangents.update(zip(sources, _found(found, zeros), strict=True))
 
 
-def _transposed(region: Region, values: Values, wanted: Sequence[int], like: Weights) -> Values:
-    given = iter(values[len(region.params) :])
-    weights = [each and next(given) for each in like]
-    return gradients(region, values[: len(region.params)], wanted, weights, is_linear=True)[1]
+def _variable_zeros(type: Type) -> Var:
+    """Not folded, since only a variable can have a cotangent."""
+    zero, params = Constant(0, type.dtype), {"shape": type.shape}
+    return active().append(Apply(inputs=[zero], primitive=arrays.broadcast, params=params))[0]
 
 
 def _with_results(region: Region, extras: Values) -> Region:
