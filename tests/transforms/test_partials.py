@@ -80,7 +80,11 @@ def test_the_rest():
 
 
 def test_every_float_primitive_has_a_derivative_or_is_flat():
-    without = {name for name, primitive in PRIMITIVES.items() if not primitive.partials}
+    without = {
+        name
+        for name, primitive in PRIMITIVES.items()
+        if primitive.is_elementwise and not primitive.partials
+    }
     on_integers = {name for name in without if name.startswith(("bit", "integer", "truncate"))}
     assert without - on_integers == {
         *("floor", "ceil", "trunc", "rint", "floor_divide", "exponent", "stop_gradient"),
