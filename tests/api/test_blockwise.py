@@ -101,6 +101,8 @@ def test_arguments_are_private_copies(any_backend):
         assert not np.shares_memory(b, x)
     broadcast = lw.blockwise("(n),()", backend=any_backend)(f)(x[0], [1, 2, 3])[0]
     assert broadcast.tolist() == [[1, 0]] * 3
+    shared = lw.elementwise(f, shared="a", backend=any_backend)(x[0], [1, 2, 3])[0]
+    assert shared.tolist() == [[1, 0]] * 3 and not x.any()
 
 
 def test_an_inlined_function_writes_to_its_callers_array_unless_it_is_batched(any_backend):

@@ -255,7 +255,7 @@ def recurrence(weights, xs):
         h = lw.cond(x[0] > 0, lambda: h * weights + x, lambda: h - x)
         return h, h @ h
 
-    return lw.scan(step, xs[0], xs)[1]
+    return lw.scan(step, xs[0, ...], xs)[1]
 
 
 def recurrence_in_numpy(weights):

@@ -167,7 +167,7 @@ class Function(StandIn):
         self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool
     ) -> tuple[Arguments, running.Out, Request]:
         out: running.Out = ()
-        if "out" in kwargs and "out" not in self._parameters.names:
+        if self._takes_out(kwargs):
             given = kwargs.pop("out")
             out = () if given is None else host.as_outputs(given)
         has_receiver = bool(self._receiver)
@@ -180,6 +180,9 @@ class Function(StandIn):
         out_types = tuple(None if array is None else array.dtype.type for array in out)
         request = Request(current_environment()._resolve(settings), reports_success, out_types)
         return arguments, out, request
+
+    def _takes_out(self, kwargs: Mapping[str, Any]) -> bool:
+        return "out" in kwargs and "out" not in self._parameters.names
 
     def _find(self, arguments: Arguments, request: Request) -> tuple[tracing.Trace, list[Any]]:
         return self._programs.find(self._py_func, self.__name__, arguments, request)
@@ -222,13 +225,14 @@ class Function(StandIn):
         """A call from a function on the `python` backend, which is then this one's backend too."""
         settings = dict(self._settings)
         has_own_rules = "on_error" in settings or settings.get("compute_dtype") is not None
-        if not (reports_success or has_own_rules):
-            given = (*self._receiver, *args)
-            roles = self._parameters.roles_given(bool(self._receiver))
-            call = inlining.Call(self.__name__, self._parameters, roles, given, kwargs)
+        if not (reports_success or has_own_rules or self._takes_out(kwargs)):
+            parameters = self._parameters
+            given = parameters.unbind(parameters.bind((*self._receiver, *args), kwargs))
+            roles = parameters.roles_given(bool(self._receiver))
+            call = inlining.Call(self.__name__, parameters, roles, *given)
             if not call.is_batched and not call.has_lists:
                 result = self.py_func(*args, **kwargs)
-                self._parameters.cores.check_results(self.__name__, call.groups, result)
+                parameters.cores.check_results(self.__name__, call.groups, result)
                 return result
         with python.suspended():
             return self.with_options(backend="python")._call(

@@ -164,6 +164,7 @@ class Arguments:
         self.types: list[ArrayType] = []
         self.roots: list[Any] = []
         self.groups: list[list[Operand]] = []  # left empty where every core is a scalar
+        self.functions: tuple[int, ...] = ()  # tells apart the code of the callables among roots
         self._operands: list[Operand] = []  # of the argument that is being added
         self._is_array: list[bool] = []  # for each operand
         self._has_cores = parameters.cores is not SCALARS
@@ -192,7 +193,7 @@ class Arguments:
             ranks = itertools.compress(parameters.cores.ranks(name, self.groups), self._is_array)
             pairs = zip(self.types, ranks, strict=True)
             self.cores = [type.shape[len(type.shape) - rank :] for type, rank in pairs]
-        self.key = (*self._key, *self.cores)
+        self.key = (*self._key, *self.cores, self.functions)
 
     def _add(self, argument: Any, path: str) -> Structure:
         if type(argument) in (np.ndarray, float, int):
@@ -232,7 +233,9 @@ class Arguments:
         self._leaves.append(numbers)
         # Guards tell traces apart too; the key just keeps the list to search short.
         is_label = type(value) is str or (numbers is Numbers.CONSTANT and type(value) is int)
-        self._key.append((numbers, value if is_label else callable(value) and _code_id(value)))
+        self._key.append((numbers, value if is_label else None))
+        if callable(value):
+            self.functions += (_code_id(value),)
 
     @property
     def batch_dimensions(self) -> list[Shape]:

@@ -19,7 +19,8 @@ _MOST_FOR_A_KEY = 32
 class Programs:
     def __init__(self) -> None:
         self._known: dict[Hashable, tuple[Trace, ...]] = {}
-        self._history = History(hosts.describe)
+        # What one function that is passed in has read says nothing about another.
+        self._histories: dict[Hashable, History] = {}
 
     def find(
         self, function: Any, name: str, arguments: Arguments, request: Request
@@ -33,15 +34,19 @@ class Programs:
                 # Another thread may have got here first.
                 if not (found := self._replay(key, roots)):
                     environment._log("trace %s", name)
-                    found = tracing.trace(function, name, arguments, request, self._history)
+                    history = self._histories.setdefault(
+                        arguments.functions, History(hosts.describe)
+                    )
+                    found = tracing.trace(function, name, arguments, request, history)
                     self._keep(key, found[0])
         return found[0], [*arguments.arrays, *found[1]]
 
     def _keep(self, key: Hashable, trace: Trace) -> None:
         """A volatile one is never reused, but keeping it keeps its machine code loaded."""
         self._known[key] = (trace, *self._known.get(key, ()))[:_MOST_FOR_A_KEY]
-        if len(self._known) > _MOST_KEYS:
-            del self._known[next(iter(self._known))]
+        for kept in (self._known, self._histories):
+            if len(kept) > _MOST_KEYS:
+                del kept[next(iter(kept))]
 
     def _replay(self, key: Hashable, roots: list[Any]) -> tuple[Trace, list[Any]] | None:
         for trace in self._known.get(key, ()):

@@ -12,6 +12,7 @@ from loopwise._errors import TraceError
 from loopwise._syntax import calls
 from loopwise._syntax.objects import usable
 from loopwise._syntax.session import current
+from loopwise._trace.elementwise import astype
 from loopwise._trace.scalars import describe_type, is_scalar, kind_of
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import from_graph, graph_value, is_numeric
@@ -107,7 +108,7 @@ def private(tree: Any) -> Any:
     def copied(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return leaf.copy()
-        return snapshot(leaf) if isinstance(leaf, TracedArray) else leaf
+        return astype(leaf, leaf.dtype) if isinstance(leaf, TracedArray) else leaf
 
     return current().heap.adopt(map_leaves(copied, localised(tree)))
 

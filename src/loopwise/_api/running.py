@@ -20,7 +20,7 @@ from loopwise._hosts import numpy
 from loopwise._ir.types import Shape, Type
 from loopwise._syntax.outside import Numbers
 from loopwise._trace.scalars import Kind
-from loopwise._trees import map_leaves
+from loopwise._trees import flatten, map_leaves
 
 Out = Sequence[Array | None]
 
@@ -85,10 +85,18 @@ def _run_in_python(
         cast_floats(root, options.compute_dtype, floats) if numbers is Numbers.VARIABLE else root
         for root, numbers in zip(arguments.roots, arguments.root_numbers, strict=True)
     ]
+    has_arrays = [
+        numbers is Numbers.VARIABLE and any(isinstance(x, np.ndarray) for x in flatten(root)[0])
+        for root, numbers in zip(roots, arguments.root_numbers, strict=True)
+    ]
     floats += [Kind(type.dtype) for type in arguments.types if type.dtype.kind == "f"]
 
     def element(index: Shape, cores: list[Any]) -> Any:
-        args, kwargs = arguments.rebuild(cast_floats(cores, options.compute_dtype, []), roots)
+        own = [
+            map_leaves(python.copied, x) if copies else x
+            for x, copies in zip(roots, has_arrays, strict=True)
+        ]
+        args, kwargs = arguments.rebuild(cast_floats(cores, options.compute_dtype, []), own)
         try:
             result = function(*args, **kwargs)
         except TraceError:

@@ -10,7 +10,7 @@ import numpy as np
 from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
 from loopwise._api.regions import is_weak
-from loopwise._api.results import Results, checked
+from loopwise._api.results import Results, checked, private
 from loopwise._backends.kernel import Kernel, Label
 from loopwise._backends.native import target
 from loopwise._ir.graph import Constant, Value, Var
@@ -25,9 +25,10 @@ from loopwise._syntax.outside import History, Numbers
 from loopwise._syntax.session import Session, with_retries
 from loopwise._trace.builder import emit
 from loopwise._trace.scalars import PYTHON_INT, Kind, Traced, cast, value_of
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import from_graph, graph_value, is_numeric, kind_of_any
 from loopwise._transforms import tidy
-from loopwise._trees import map_leaves
+from loopwise._trees import flatten, map_leaves
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def _trace_kernel(
 
     def call() -> Any:
         own = [from_graph(cast(p, k.computed), k.weak) for p, k in zip(params, kinds, strict=True)]
-        args, kwargs = arguments.rebuild(cast_floats(own, compute_dtype, []), others)
+        args, kwargs = arguments.rebuild(
+            cast_floats(own, compute_dtype, []), map(_writable, others, arguments.root_numbers)
+        )
         result = checked(name, calls.call(callee, args, kwargs))
         cores.check_results(name, arguments.groups, result)
         return result
@@ -119,6 +122,14 @@ def _trace_kernel(
         summed_to=(None,) * len(region.results),
     )
     return Trace(kernel, results, outside.reads, positions)
+
+
+def _writable(root: Any, numbers: Numbers) -> Any:
+    """A shared argument's arrays are each element's own too. Only a write makes the copy."""
+    has_arrays = numbers is Numbers.VARIABLE and any(
+        isinstance(x, TracedArray) for x in flatten(root)[0]
+    )
+    return private(root) if has_arrays else root
 
 
 def _labels(

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from loopwise import _hosts as hosts
 from loopwise._api.cores import Slices, is_list_of_numbers, mismatch
 from loopwise._api.function import Function, is_in_dynamo
@@ -31,7 +33,8 @@ class _Part(NamedTuple):
 
 
 def _is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, int | float | list) or (hasattr(leaf, "shape") and not callable(leaf))
+    is_array = hasattr(leaf, "shape") and not callable(leaf) and not isinstance(leaf, np.dtype)
+    return is_array or isinstance(leaf, (int, float, list))
 
 
 def _shape(leaf: Any) -> tuple[int, ...]:
@@ -161,7 +164,7 @@ def _moved(array: Any, source: int, destination: int) -> Any:
 def _element(self: Any, args: Any, kwargs: Any, *, whole: Any) -> Any:
     """Call `self`. `whole` has the arguments that are not mapped, where the others have `None`."""
     if not ACTIVE.get():
-        args, kwargs = _merged((args, kwargs), map_leaves(python.copied, whole))
+        args, kwargs = _merged((args, kwargs), whole)
         return self(*args, **kwargs)
     name = getattr(self, "__name__", "the function")
     current().start_at(self, name)
