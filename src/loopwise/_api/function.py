@@ -13,7 +13,6 @@ from loopwise._api.cores import SCALARS, Cores, Signature, Whole
 from loopwise._api.explanation import Explanation
 from loopwise._api.parameters import Arguments, Parameters
 from loopwise._api.programs import Programs
-from loopwise._api.results import with_entries_stacked
 from loopwise._api.tracing import Request
 from loopwise._backends import python
 from loopwise._environment import current_environment
@@ -198,14 +197,7 @@ class Function(StandIn):
         if out or request.options.backend == "python":
             return None
         trace, arrays = self._find(arguments, request)
-        results, has_entries = trace.results, trace.results.has_entries
-
-        def rebuild(outputs: Sequence[Any], stack: Callable[..., Any]) -> Any:
-            """Dynamo traces this, and cannot trace a cached property."""
-            result = results.build(outputs)
-            return with_entries_stacked(result, stack) if has_entries else result
-
-        return None if trace.reads.is_volatile else (trace, arrays, rebuild)
+        return None if trace.reads.is_volatile else (trace, arrays, trace.results.build)
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any], reports_success: bool) -> Any:
         function, settings, parameters, receiver = (

@@ -12,9 +12,7 @@ from loopwise._syntax.session import Unreachable, current
 from loopwise._trace.builder import Block
 from loopwise._trace.scalars import Kind, is_scalar, kind_of
 from loopwise._trace.values import from_graph, graph_value, is_numeric, kind_of_any, like
-from loopwise._transforms import tidy
-from loopwise._transforms.jvp import Direction, inline, push_forward
-from loopwise._transforms.tangents import Tangent
+from loopwise._transforms.jvp import inline
 
 _WHY = "is differentiated"
 
@@ -35,10 +33,6 @@ class Subprogram:
 def is_float(leaf: Any) -> bool:
     """Whether a leaf is something that can be differentiated in."""
     return is_numeric(leaf) and kind_of_any(leaf).is_float
-
-
-def input_of(leaf: Any) -> Value:
-    return graph_value(leaf)
 
 
 def is_weak(leaf: Any) -> bool:
@@ -70,7 +64,7 @@ def trace_region(
     name: str, function: Callable[..., Any], examples: Sequence[Any], because: str = _WHY
 ) -> Subprogram:
     """Call `function` on new variables like `examples`. If it always fails, this does."""
-    inputs = [input_of(example) for example in examples]
+    inputs = list(map(graph_value, examples))
     params = [Var(value.type) for value in inputs]
     current().dependencies.update(
         (param, [value]) for param, value in zip(params, inputs, strict=True)
@@ -90,13 +84,3 @@ def trace_region(
 def call_on_copies(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call with arguments that were rebuilt for the region, and so are its own to change."""
     return calls.call(function, current().heap.adopt(tuple(args)), kwargs)
-
-
-def differentiate(
-    traced: Subprogram, examples: Sequence[Any], directions: Sequence[Direction]
-) -> tuple[list[Value], list[list[Tangent]]]:
-    """Emit a traced region, at `examples`, with its tangents in each direction."""
-    region = traced.region.closed()
-    captures = region.params[len(examples) :]
-    padded = [[*direction, *[None] * len(captures)] for direction in directions]
-    return push_forward(tidy(region), [*map(input_of, examples), *captures], padded)

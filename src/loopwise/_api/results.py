@@ -1,41 +1,18 @@
 """The form of a function's results, and what may be in them."""
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from loopwise._errors import TraceError
-from loopwise._syntax import calls
 from loopwise._syntax.objects import usable
 from loopwise._syntax.session import current
-from loopwise._trace.elementwise import astype
 from loopwise._trace.scalars import describe_type, is_scalar, kind_of
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import from_graph, graph_value, is_numeric
 from loopwise._trees import Layout, Structure, flatten, is_record, map_leaves, split
-
-
-@dataclass
-class Entries:
-    """A derivative in a table: nested lists of scalars, which the caller gets as one array."""
-
-    rows: list[Any]
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __iter__(self) -> Any:
-        return iter(self.rows)
-
-    def __getitem__(self, key: Any) -> Any:
-        entry: Any = self.rows
-        for part in key if isinstance(key, tuple) else [key]:
-            entry = calls.call(operator.getitem, [entry, part], {})
-        return entry
 
 
 @dataclass(frozen=True)
@@ -57,33 +34,6 @@ class Results:
         for position, value in self.fixed.items():
             leaves.insert(position, value if with_fixed else None)
         return self.structure.build(iter(leaves))
-
-    @functools.cached_property
-    def has_entries(self) -> bool:
-        return _has_entries(self.structure)
-
-
-def _has_entries(structure: Structure) -> bool:
-    is_entries = structure.layout is not None and structure.layout.type is Entries
-    return is_entries or any(map(_has_entries, structure.children))
-
-
-def with_entries_stacked(result: Any, stack: Callable[[Sequence[Any]], Any]) -> Any:
-    """`stack` adds a last axis."""
-
-    def stacked(rows: list[Any]) -> Any:
-        if not isinstance(rows[0], list):
-            return stack(rows)
-        return stack([stacked(column) for column in _last_axis_first(rows)])
-
-    leaves, structure = flatten(result, lambda node: isinstance(node, Entries))
-    return structure.build(stacked(x.rows) if isinstance(x, Entries) else x for x in leaves)
-
-
-def _last_axis_first(rows: list[Any]) -> list[Any]:
-    if not isinstance(rows[0], list):
-        return rows
-    return [list(column) for column in zip(*map(_last_axis_first, rows), strict=True)]
 
 
 def localised(tree: Any) -> Any:
@@ -108,7 +58,11 @@ def private(tree: Any) -> Any:
     def copied(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return leaf.copy()
-        return astype(leaf, leaf.dtype) if isinstance(leaf, TracedArray) else leaf
+        if not isinstance(leaf, TracedArray):
+            return leaf
+        if leaf.view.is_whole:  # a cast that waits for a read goes on waiting
+            return TracedArray.of(leaf.storage.held().value, leaf.dtype)
+        return snapshot(leaf)
 
     return current().heap.adopt(map_leaves(copied, localised(tree)))
 

@@ -9,11 +9,10 @@ import numpy as np
 from loopwise import _hosts as hosts
 from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
-from loopwise._api.results import with_entries_stacked
 from loopwise._api.tracing import Request, Trace, check_out
 from loopwise._backends import batches, python
 from loopwise._backends.interface import Array
-from loopwise._backends.kernel import NumpyEngine, _widened
+from loopwise._backends.kernel import NumpyEngine, widened
 from loopwise._backends.reporting import for_element
 from loopwise._errors import TraceError
 from loopwise._hosts import numpy
@@ -28,15 +27,10 @@ Out = Sequence[Array | None]
 def run(trace: Trace, arrays: Sequence[Any], out: Out = ()) -> Any:
     host = hosts.choose(arrays)
     if not out:
-        return rebuilt(trace, host.call(trace.kernel, arrays), host)
-    if host is not numpy.HOST or trace.results.has_entries:
-        raise TypeError("'out' needs NumPy's arrays as arguments, and one for each number returned")
+        return trace.results.build(host.call(trace.kernel, arrays))
+    if host is not numpy.HOST:
+        raise TypeError("'out' needs NumPy's arrays as arguments")
     return trace.results.build(_handed_back(NumpyEngine(out).map(trace.kernel, arrays), out))
-
-
-def rebuilt(trace: Trace, outputs: Sequence[Any], host: hosts.Host) -> Any:
-    result = trace.results.build(outputs)
-    return with_entries_stacked(result, host.stack) if trace.results.has_entries else result
 
 
 def _handed_back(outputs: Sequence[Array], out: Out) -> list[Any]:
@@ -132,7 +126,7 @@ def _run_in_python(
 
 def _outputs(shape: Shape, types: Sequence[Type], out: Out) -> tuple[Shape, Sequence[Array]]:
     """The batch's shape, which `out` may widen, and room for each result."""
-    shape = _widened(shape, types, out)
+    shape = widened(shape, types, out)
     dtypes, shapes = [type.dtype for type in types], [(*shape, *type.sizes) for type in types]
     return shape, batches.prepare(shape, [], [], dtypes, out, shapes).outputs
 

@@ -59,9 +59,6 @@ def apply_outside(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     return run_like(function, APPLY)(function, *args, **kwargs)
 
 
-apply_to_scalars = apply_outside
-
-
 def run_like(function: Any, outermost: Function) -> Function:
     """Give a call that loopwise adds the `backend` and `threads` of the function that it wraps."""
     while isinstance(function, Wrapper):
@@ -83,10 +80,6 @@ def reads_differentiable_arrays(
     except Exception:  # it need not compile, and Python's own call will report any real fault
         return False
     return any(map(hosts.host_of, arrays))
-
-
-def require_scalars(function: Any, args: Sequence[Any]) -> None:
-    pass
 
 
 def refuse_python_backend() -> None:

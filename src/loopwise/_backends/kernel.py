@@ -299,7 +299,7 @@ class NumpyEngine:
         shape = kernel.batch_shape([array.shape for array in arrays])
         out = [*self._out, *[None] * (len(kernel.output_types) - len(self._out))]
         if self._out:
-            shape = _widened(shape, kernel.output_types, out)
+            shape = widened(shape, kernel.output_types, out)
         ordered, count = [arrays[n] for n in variant.order], variant.batched_count
         dtypes, shapes = kernel.output_dtypes, variant.result_shapes(shape)
         batch = batches.prepare(
@@ -328,7 +328,7 @@ class NumpyEngine:
             return np.asarray(total).astype(array.dtype).reshape(shape)
 
 
-def _widened(shape: Shape, types: Sequence[Type], out: Sequence[Array | None]) -> Shape:
+def widened(shape: Shape, types: Sequence[Type], out: Sequence[Array | None]) -> Shape:
     """As for a ufunc, the arrays of `out` take part in broadcasting."""
     given = [(o.shape, type) for o, type in zip(out, types, strict=True) if o is not None]
     own = [whole[: max(len(whole) - len(type.shape), 0)] for whole, type in given]

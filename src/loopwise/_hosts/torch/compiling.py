@@ -39,7 +39,7 @@ class _Call(NamedTuple):
     key: str
     plan: Plan
     is_bfloat16: bool
-    rebuild: Callable[..., Any]  # the result, from the kernel's outputs and `HOST.stack`
+    rebuild: Callable[..., Any]  # the result, from the kernel's outputs
 
 
 class _UnplannableError(Exception):
@@ -59,7 +59,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], reports_suc
     elif (inputs := follow(planned.plan, leaves, _is_same)) is None:
         torch._dynamo.graph_break(msg="the compiled code changes what a loopwise function reads")
     else:
-        return planned.rebuild(_in_graph(planned.key, planned.is_bfloat16, *inputs), HOST.stack)
+        return planned.rebuild(_in_graph(planned.key, planned.is_bfloat16, *inputs))
     return _outside_graph(function, args, kwargs, reports_success)
 
 
