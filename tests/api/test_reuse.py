@@ -44,7 +44,7 @@ def test_it_is_interpreted_once_for_each_type_signature(backend):
 
     x = np.array([0.5, -3.0])
     with logged("dispatch numpy.tanh") as once:
-        damped.explain(x)
+        lw.jit(damped.py_func).explain(x)
     with logged("dispatch numpy.tanh") as traces:
         result = lw.jit(f, backend=backend)(x)
     assert_allclose(result, f(x, damped.py_func), rtol=1e-6)
