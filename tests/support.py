@@ -1,6 +1,7 @@
 """Helpers that several test modules share."""
 
 import contextlib
+import copy
 import inspect
 import logging
 import platform
@@ -13,6 +14,7 @@ import pytest
 
 import loopwise as lw
 from loopwise._backends.native.target import Target, host
+from loopwise._trees import flatten
 
 _HOST_FEATURES = set(host().features.split(","))
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -91,3 +93,19 @@ def run_script(folder, text, *args, name="script.py", **kwargs):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **kwargs)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def assert_matches_numpy(function, *args, backend, rtol=1e-14):
+    """Under `jit`, it gives the dtypes, shapes and values that it gives on copies of `args`."""
+    actual, structure = flatten(lw.jit(function, backend=backend)(*args))
+    with np.errstate(all="ignore"):
+        expected = flatten(function(*copy.deepcopy(args)))
+    assert structure == expected[1]
+    for position, (got, wanted) in enumerate(zip(actual, expected[0], strict=True)):
+        got, wanted, label = np.asarray(got), np.asarray(wanted), f"result {position}"
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), label
+        if wanted.dtype.kind == "f":
+            tolerance = rtol * np.finfo(wanted.dtype).eps / np.finfo(float).eps
+            np.testing.assert_allclose(got, wanted, rtol=tolerance, err_msg=label)
+        else:
+            np.testing.assert_array_equal(got, wanted, err_msg=label)

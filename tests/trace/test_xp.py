@@ -65,3 +65,38 @@ def test_integer_functions_match_numpy(dtype, backend):
     results = lw.elementwise(f, static="on", backend=backend)(a, b)
     for pair in zip(results, f(a, b, np), strict=True):
         np.testing.assert_array_equal(*pair, strict=True)
+
+
+def mixed(x, y):
+    z = xp.at(xp.sin(x) @ xp.matrix_transpose(y))[0, 1:].add(xp.sum(xp.maximum(x, 0.5)))
+    joined = xp.concat([xp.reshape(z, (-1,)), xp.astype(xp.mean(y, axis=0), x.dtype)])
+    return xp.linalg.vector_norm(xp.add(joined, xp.ones_like(joined)))
+
+
+def library(name):
+    if name == "jax":
+        return pytest.importorskip("jax.numpy")
+    return pytest.importorskip(name)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax", "array_api_strict"])
+def test_other_libraries_get_their_own_arrays_back(name):
+    x = np.float32([[0.5, 2, -1], [1, 3, 0.25]])
+    theirs = library(name).asarray(x)
+    result = mixed(theirs, theirs)
+    assert type(result) is type(theirs) and result.dtype == theirs.dtype
+    assert float(result) == pytest.approx(mixed(x, x), rel=1e-6)
+    assert xp.finfo(theirs).eps == 2.0**-23
+
+
+def test_torch_differentiates_through_xp():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([[0.75, 2, -1], [1, 3, 0.25]], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: mixed(x, 2 * x), [x])
+
+
+def test_torch_spellings_take_traced_arrays(backend):
+    torch = pytest.importorskip("torch")
+    f = lambda x: torch.where(x > 0, torch.sigmoid(x), torch.zeros_like(x)) + torch.clamp(x, max=1)
+    x = torch.tensor([-1.0, 0.5, 3.0], dtype=torch.float64)
+    torch.testing.assert_close(lw.jit(f, backend=backend)(x), f(x))
