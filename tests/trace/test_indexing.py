@@ -47,7 +47,8 @@ def random_step(rng, shape):
     """One way to make a view of an array of this shape."""
     kind = rng.choice(["key", "key", "transpose", "reshape"])
     if kind == "transpose":
-        return lambda x, axes=tuple(rng.sample(range(len(shape)), len(shape))): x.transpose(axes)
+        axes = rng.sample(range(len(shape)), len(shape))
+        return lambda x: x.transpose(axes)
     if kind == "reshape":
         new = rng.choice([(-1,), (*shape[:1], -1), (-1, *shape[-1:]), (1, *shape[::-1])])
         return lambda x: x.reshape(new)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopwise import _hosts as hosts
-from loopwise._api import function as api
-from loopwise._api.function import Function
+from loopwise._api.function import Function, jit
 from loopwise._syntax import registry
 from loopwise._trace import library
 from loopwise._trace.builder import ACTIVE, untraced
@@ -114,8 +113,7 @@ def _compiled(
         return on_traced(*args, **kwargs)
 
     function.__name__ = function.__qualname__ = f"xp.{on_traced.__name__}"
-    compiled: Function = api.jit(function)
-    return compiled
+    return jit(function)
 
 
 def _named(function: Any, name: str, module: str) -> Implementation:
