@@ -95,11 +95,16 @@ def run_script(folder, text, *args, name="script.py", **kwargs):
     return done.stdout.strip()
 
 
-def assert_matches_numpy(function, *args, backend, rtol=1e-14):
-    """Under `jit`, it gives the dtypes, shapes and values that it gives on copies of `args`."""
-    actual, structure = flatten(lw.jit(function, backend=backend)(*args))
+def assert_matches_numpy(function, *args, backend):
+    """Under `jit`, it gives what it gives in CPython on copies of `args`."""
+    actual = lw.jit(function, backend=backend)(*args)
     with np.errstate(all="ignore"):
-        expected = flatten(function(*copy.deepcopy(args)))
+        assert_same_arrays(actual, function(*copy.deepcopy(args)))
+
+
+def assert_same_arrays(actual, expected, rtol=1e-14):
+    """Two trees have the same form, dtypes and shapes, and values that differ only by rounding."""
+    (actual, structure), expected = flatten(actual), flatten(expected)
     assert structure == expected[1]
     for position, (got, wanted) in enumerate(zip(actual, expected[0], strict=True)):
         got, wanted, label = np.asarray(got), np.asarray(wanted), f"result {position}"

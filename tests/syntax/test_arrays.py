@@ -8,7 +8,7 @@ import pytest
 
 import loopwise as lw
 from loopwise import xp
-from support import assert_matches_numpy, assert_matches_python, assert_refused
+from support import assert_matches_python, assert_refused, assert_same_arrays
 
 X = np.array([1.0, -2.0, 0.5, 4.0])
 SHARED = np.array([3.0, 1.0, 2.0, 5.0])
@@ -119,10 +119,14 @@ def widens(x, n):
 
 
 def starts_as_a_number(x, n):
-    total = 0
-    for k in range(5000):
+    total = other = count = 0
+    for k in range(4100):
         total = total + x * (k % 3)
-    return total, sum(x * k for k in range(3))
+        if k > 5:
+            break
+    while count == 0 or count < 5 + n:
+        other, count = other + x, count + 1
+    return total, other, sum(x * k for k in range(3))
 
 
 @dataclasses.dataclass
@@ -186,8 +190,9 @@ def grows_in_a_short_loop(x, n):
     ],
 )
 def test_means_what_numpy_means(function, backend):
+    compiled = lw.jit(function, backend=backend)
     for n in range(4):
-        assert_matches_numpy(function, X, np.int64(n), backend=backend)
+        assert_same_arrays(compiled(X, np.int64(n)), function(X.copy(), np.int64(n)))
 
 
 def random_statements(rng, depth, indent):
@@ -211,8 +216,9 @@ def test_random_moves_and_writes(tmp_path):
     (path := tmp_path / "moves.py").write_text("\n".join(lines) + "\n")
     exec(compile(path.read_text(), str(path), "exec"), namespace := {})
     for number in range(25):
+        compiled = lw.jit(function := namespace[f"f{number}"], backend="numpy")
         for n in (0, 1, 3):
-            assert_matches_numpy(namespace[f"f{number}"], X, np.int64(n), backend="numpy")
+            assert_same_arrays(compiled(X, n), function(X.copy(), n))
 
 
 def test_arrays_in_an_elementwise_function(backend):

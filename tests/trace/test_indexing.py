@@ -10,6 +10,7 @@ from loopwise import xp
 from support import assert_matches_numpy
 
 T = (np.arange(60.0).reshape(3, 4, 5) * 7) % 31 - 9
+IS_POSITIVE = T[0] > 0
 AT = np.array([2, -1, 0, 2])
 
 
@@ -22,7 +23,7 @@ def keys(t, at):
         *((slice(None), slice(j - 2, j), slice(2 * i, 2 * (i - 2), -2)), (at[:2], slice(i, i + 2))),
         *((rows, at[:3]), (slice(None), at[:3], [0, 1, 4]), (at[:3], slice(None), [0, 1, 4])),
         *((i, slice(None), at[:3]), (slice(1, 3), i, at[:3]), (rows, None, 1), (..., rows), []),
-        *(np.array([True, False, True]), (slice(None), T[0] > 0), (at.astype(np.uint8)[:1], 0)),
+        *(np.array([True, False, True]), (slice(None), IS_POSITIVE), (at.astype(np.uint8)[:1], 0)),
     ]
 
 
@@ -41,6 +42,14 @@ def test_writing(backend):
     assert_matches_numpy(
         lambda t, at: [written(t, key) for key in keys(t, at)], T, AT, backend=backend
     )
+
+
+def test_a_mask_from_outside_is_never_stale():
+    mask = np.array([True, False, False])
+    f = lw.jit(lambda x: x[mask], backend="numpy")
+    assert f(np.arange(3)).tolist() == [0]
+    mask[2] = True
+    assert f(np.arange(3)).tolist() == [0, 2]
 
 
 def random_step(rng, shape):
@@ -103,7 +112,7 @@ def functional_updates(t, at):
 
 def casts_and_overlaps(t, at):
     n, x = at.copy(), t[0, 0].copy()
-    n[0], n[1:3] = t[0, 0, 0] / 2, [[2.7, t[0, 0, 1]]]
+    n[0], n[1:3] = t[0, 0, 0] / 2, np.array([[2.7, t[0, 0, 1]]])
     x[1:] = x[:-1]
     x[:2], x[3] = x[3:], at[0]
     x[::-1] += x

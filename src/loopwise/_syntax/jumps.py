@@ -11,7 +11,7 @@ from loopwise._ir.types import INT64
 from loopwise._syntax import control, expressions, iteration, names, statements
 from loopwise._syntax.frame import BROKE, CONTINUED, FLAGS, JUMPED, RESULT, RETURNED, Frame
 from loopwise._syntax.objects import IRRELEVANT
-from loopwise._syntax.session import Unreachable, current
+from loopwise._syntax.session import Remedy, Unreachable, current
 from loopwise._trace.builder import check
 from loopwise._trace.comparisons import logical_not
 from loopwise._trace.scalars import Scalar, value_of
@@ -96,7 +96,7 @@ class _Exit:
         unless_jumped(self._frame, trip)
 
     def repeat(self, trip: Callable[[Scalar], Scalar]) -> None:
-        _limited_loop(current().options.max_steps, True, trip, None, 0)
+        _limited_loop(current().options.max_steps, True, trip, 0)
         _must_have_left(self._frame)
 
 
@@ -119,25 +119,36 @@ def _while(node: ast.While, frame: Frame) -> None:
 
     limit = None if frame.source.is_library else session.options.max_steps
     enter, site, trips = test(), session.site(node, None), 0
-    while site in session.pinned and enter is True and trips != limit:
+    peeling = Remedy("peel the first trip", site)
+    while enter is True and trips != limit and session.pinned & {site, None if trips else peeling}:
         session.count_unrolled_trip()
         enter, trips = trip(), trips + 1
     if enter is not False:
         session.at(frame, node)
-        _limited_loop(limit, enter, trip, site if enter is True else None, trips)
+        choices = (site, peeling) if enter is True else (None, None)
+        _limited_loop(limit, enter, trip, trips, *choices)
     if is_endless:
         _must_have_left(frame)
 
 
 def _limited_loop(
-    limit: int | None, enter: Scalar, trip: Callable[[Scalar], Scalar], site: Hashable, taken: int
+    limit: int | None,
+    enter: Scalar,
+    trip: Callable[[Scalar], Scalar],
+    taken: int,
+    site: Hashable = None,
+    peeling: Remedy | None = None,
 ) -> None:
     """Run a loop that has already `taken` some trips, and fail it if it passes the step limit."""
     if limit is None:
-        control.loop(UNBOUNDED, enter, trip, site, is_open=True)
+        control.loop(UNBOUNDED, enter, trip, site, is_open=True, peeling=peeling)
         return
     left = Constant(limit - taken, INT64)
-    cut_short = control.loop(left, enter, trip, site, is_open=True) if taken < limit else enter
+    cut_short = (
+        control.loop(left, enter, trip, site, is_open=True, peeling=peeling)
+        if taken < limit
+        else enter
+    )
     problem = f"the loop at {current().locate()} had not ended after {limit:,} steps"
     check(value_of(logical_not(cut_short)), lambda: StepLimitError(problem))
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loopwise._ir.graph import Var
-from loopwise._ir.types import STORED, DType, Type
+from loopwise._ir.types import BOOL, STORED, DType, Type
 from loopwise._syntax import guards
 from loopwise._syntax.guards import Describe, Fetch, Guard, Raised, Reads, Step
 from loopwise._syntax.objects import VALUES, is_container, is_plain_instance, reachable
@@ -184,12 +184,15 @@ class Outside:
         if isinstance(value, Raised):
             return value, guards.same_error(value)
         if type(value) in (np.ndarray, np.memmap) and value.dtype.newbyteorder("=") in STORED:
-            if place.numbers is Numbers.CONSTANT:
+            if place.numbers is Numbers.CONSTANT or place.path in self._session.pinned:
                 frozen = np.array(value)
                 self._session.heap.record(frozen).is_outside = True
                 return frozen, guards.same_array(frozen)
             type_ = Type(value.dtype.newbyteorder("="), value.shape)
-            return self._hide(value, place, type_, weak=False), guards.same_array_type(value)
+            hidden = self._hide(value, place, type_, weak=False)
+            if place.numbers is Numbers.WATCHED and value.dtype == BOOL:  # a mask decides a shape
+                self._session.choices[self.hidden[-1]] = place.path
+            return hidden, guards.same_array_type(value)
         if self._history and (found := (describe := self._history.describe)(value)):
             type_ = Type(found.dtype, found.shape)
             hidden = self._hide(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from loopwise._environment import describe
-from loopwise._errors import TraceError
 from loopwise._syntax import access, calls, iteration, local_arrays, opaque, prelude
 from loopwise._syntax.builtin_functions import interpreted
 from loopwise._syntax.deferred import is_traced
@@ -16,7 +15,8 @@ from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
 from loopwise._trace import conversions, python_numbers
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.numpy_spellings import NUMPY_CREATION, NUMPY_SPELLINGS
-from loopwise._trace.scalars import blame, is_scalar
+from loopwise._trace.protocol import traced_call
+from loopwise._trace.scalars import is_scalar
 from loopwise._trace.table import Table
 
 Implementation = Callable[..., Any]
@@ -34,7 +34,7 @@ def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Impl
         given = [*args, *kwargs.values()]
         lazy = Table | iteration.Part if is_numpy else Table | Iterator | range
         if is_traced(given) or any(isinstance(each, lazy) for each in given):
-            return traced_call(op, on_traced, args, kwargs)
+            return traced_call(describe(op), on_traced, args, kwargs)
         if op in NUMPY_CREATION:
             large = local_arrays.if_large(lambda: on_traced(*args, **kwargs))
             if large is not None:
@@ -42,7 +42,7 @@ def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Impl
         is_typed = any(isinstance(each, np.generic) for each in args)
         keeps_departures = not is_numpy or isinstance(op, np.ufunc)  # on dtypes and on bools
         if is_typed and keeps_departures and all(map(is_scalar, given)):
-            return traced_call(op, on_traced, args, kwargs)
+            return traced_call(describe(op), on_traced, args, kwargs)
         try:
             return opaque.call(_REPEATABLE.get(op, op), args, kwargs)
         except (ValueError, OverflowError, ZeroDivisionError):
@@ -51,19 +51,6 @@ def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Impl
             return on_traced(*args, **kwargs)  # which has inf or NaN for this
 
     return implementation
-
-
-def traced_call(op: Any, on_traced: Implementation, args: Any, kwargs: Any) -> Any:
-    try:
-        return on_traced(*args, **kwargs)
-    except TypeError as error:
-        if "argument" in str(error):
-            raise TraceError(
-                f"{describe(op)} does not take these arguments on traced values ({error})",
-                "Pass its operands by position, and only the options that loopwise.xp has.",
-                _blame=blame(*args),
-            ) from None
-        raise
 
 
 def _combinatorial(function: Implementation) -> Implementation:

@@ -17,6 +17,7 @@ from loopwise._syntax.heap import Heap
 from loopwise._syntax.outside import History, Outside
 from loopwise._trace.builder import Builder, active
 from loopwise._trace.scalars import Scalar, blame
+from loopwise._trees import attributes
 
 T = TypeVar("T")
 
@@ -127,12 +128,13 @@ class Session(Builder):
 
     def fail_with(self, error: BaseException) -> None:
         """Fail every element that gets here with a copy of an exception."""
-        cls, args, state, cause = type(error), error.args, dict(vars(error)), error.__cause__
+        cls, args, state, cause = type(error), error.args, attributes(error), error.__cause__
 
         def copy() -> BaseException:
             fresh = cls.__new__(cls, *args)  # its `__init__` may take other arguments
             fresh.args, fresh.__cause__ = args, cause
-            vars(fresh).update(state)
+            for name, value in state.items():  # some are in slots
+                object.__setattr__(fresh, name, value)
             if "__notes__" in state:
                 fresh.__notes__ = list(state["__notes__"])
             return fresh

@@ -71,6 +71,12 @@ def _sizes_as_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
+def _with_plain_errors(name: str, method: Any) -> Any:
+    if name.startswith("_") or not callable(method):
+        return method
+    return lambda *args, **kwargs: protocol.traced_call(f".{name}", method, args, kwargs)
+
+
 def _missing(x: TracedArray, name: str) -> NoReturn:
     if name.startswith("_") or not hasattr(np.ndarray, name):
         raise AttributeError(f"an array has no attribute {name!r}")
@@ -133,4 +139,4 @@ _OF_ARRAYS: dict[str, Any] = {
 _OF_SCALARS = {**_OF_ANY_SHAPE, "__getitem__": _scalar_item, "__iter__": None}
 for _class, _methods in (Masked, _OPERATORS), (TracedArray, _OF_ARRAYS), (Traced, _OF_SCALARS):
     for _name, _method in _methods.items():
-        setattr(_class, _name, _method)
+        setattr(_class, _name, _with_plain_errors(_name, _method))

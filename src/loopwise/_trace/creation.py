@@ -8,6 +8,7 @@ import numpy as np
 
 from loopwise._ir.types import FLOAT64, INT64
 from loopwise._trace import conversions, functions, shaping
+from loopwise._trace.builder import check
 from loopwise._trace.comparisons import where
 from loopwise._trace.elementwise import assigned, astype, on_entries
 from loopwise._trace.manipulation import copied, integers, offsets_from_diagonal, reshape
@@ -80,6 +81,9 @@ def arange(
         span = distance(*(value_of(conversions.to_int(bound)) for bound in (start, stop)))
     if span is None:
         span = stop - start
+    else:
+        is_exact = conversions.to_int(stop) - conversions.to_int(start) == span
+        check(value_of(is_exact), lambda: OverflowError("a bound of arange has wrapped around"))
     if kind.is_float:
         length = math.ceil(float(span) / float(step))
     else:

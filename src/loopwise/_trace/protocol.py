@@ -92,6 +92,20 @@ def unregistered(op: Any, *args: Any) -> TraceError:
     )
 
 
+def traced_call(name: str, on_traced: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call our version of a function, which may take fewer options than the original."""
+    try:
+        return on_traced(*args, **kwargs)
+    except TypeError as error:
+        if "argument" in str(error):
+            raise TraceError(
+                f"{name} does not take these arguments on traced values ({error})",
+                "Pass its operands by position, and only the options that loopwise.xp has.",
+                _blame=blame(*args),
+            ) from None
+        raise
+
+
 def _refuse_jax(self: Traced) -> NoReturn:
     raise TraceError(
         "JAX's functions cannot take traced values",

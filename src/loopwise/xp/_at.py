@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from loopwise import _hosts as hosts
 from loopwise._syntax.objects import StandIn
 from loopwise._trace import indexing, manipulation
+from loopwise._trace.scalars import is_scalar
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import operand
 from loopwise.xp._dispatch import dispatched
@@ -60,10 +62,16 @@ class At(StandIn):
         )
 
     def set(self, value: Any, /) -> Any:
-        return _updated(self._x, self._parts, value, False)
+        return self._update(value, adds=False)
 
     def add(self, value: Any, /) -> Any:
-        return _updated(self._x, self._parts, value, True)
+        return self._update(value, adds=True)
+
+    def _update(self, value: Any, *, adds: bool) -> Any:
+        parts = list(self._parts)
+        if hosts.host_of(self._x):  # as arrays, new numbers do not compile anew
+            *parts, value = (np.asarray(x) if is_scalar(x) else x for x in (*parts, value))
+        return _updated(self._x, tuple(parts), value, adds)
 
 
 def at(x: Any, /) -> At:

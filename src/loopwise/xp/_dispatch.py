@@ -79,13 +79,15 @@ def dispatched(on_traced: Implementation, in_numpy: Implementation) -> Implement
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get():
-            return in_trace(*args, **kwargs)
+            result = in_trace(*args, **kwargs)
+            return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
         leaves, structure = flatten((args, kwargs))
         leaves = [_in_our_terms(leaf) for leaf in leaves]
         if not any(map(hosts.host_of, leaves)):
             args, kwargs = structure.build(iter(leaves))
             return in_numpy(*args, **kwargs)
-        static = tuple(None if _is_data(leaf) else (type(leaf), leaf) for leaf in leaves)
+        # The text tells apart values that are equal, such as 1 and 1.0, or 0.0 and -0.0.
+        static = tuple(None if _is_data(leaf) else (repr(leaf), leaf) for leaf in leaves)
         return _compiled(on_traced, structure, static)(*filter(_is_data, leaves))
 
     return function
@@ -105,7 +107,7 @@ def _is_data(leaf: Any) -> bool:
 def _compiled(
     on_traced: Implementation,
     structure: Structure,
-    static: tuple[tuple[type, Hashable] | None, ...],
+    static: tuple[tuple[str, Hashable] | None, ...],
 ) -> Function:
     def function(*arrays: Any) -> Any:
         given = iter(arrays)

@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from loopwise._environment import describe
 from loopwise._errors import TraceError
 from loopwise._hosts.torch.tensors import NUMPY_DTYPES
 from loopwise._syntax import registry
 from loopwise._syntax.session import current
-from loopwise._trace import creation, functions
+from loopwise._trace import creation, functions, reductions
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.comparisons import where
 from loopwise._trace.elementwise import on_entries
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
+from loopwise._trace.protocol import traced_call
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
+from loopwise._trace.values import is_array, operand, shape_of
 
 Implementation = Callable[..., Any]
 
@@ -66,13 +69,30 @@ def _clamp(input: Scalar, min: Scalar = None, max: Scalar = None) -> Scalar:
     return functions.clip(input, min, max)
 
 
+def _extreme(name: str) -> Implementation:
+    def extreme(input: Any, other: Any = None, /) -> Any:
+        if other is None:
+            return getattr(reductions, name)(input)
+        if is_array(input) and is_scalar(other) and kind_of(other).weak:
+            raise TraceError(
+                f"torch.{name} along a dim cannot take traced values", f"Use xp.{name}."
+            )
+        return on_entries(ELEMENTWISE[f"{name}imum"])(input, other)
+
+    return extreme
+
+
+def _are_equal(input: Any, other: Any, /) -> Any:
+    a, b = operand(input), operand(other)
+    return shape_of(a) == shape_of(b) and reductions.all(a == b)
+
+
 _ALIASES = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     **{"absolute": "abs", "neg": "negative", "sub": "subtract", "mul": "multiply"},
     **{"div": "divide", "true_divide": "divide", "fix": "trunc", "gammaln": "lgamma"},
     **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"},
     **{"gt": "greater", "ge": "greater_equal", "bitwise_not": "bitwise_invert"},
-    **{"max": "maximum", "min": "minimum"},
 }
 _FROM_NUMPY = ("deg2rad", "rad2deg", "fmax", "fmin")
 
@@ -96,6 +116,8 @@ _FUNCTIONS: dict[str, Implementation] = {
     **{name: on_entries(function) for name, function in _ELEMENTWISE.items()},
     **dict.fromkeys(("as_tensor", "asarray"), _tensor),
     "tensor": lambda *args, **kwargs: _tensor(*args, **kwargs, copy=True),
+    **{name: _extreme(name) for name in ("max", "min")},
+    "equal": _are_equal,
     "full_like": _full_like,
     "zeros_like": lambda input, *, dtype=None: _full_like(input, 0, dtype=dtype),
     "ones_like": lambda input, *, dtype=None: _full_like(input, 1, dtype=dtype),
@@ -111,7 +133,7 @@ def _entry(op: Any, on_scalars: Implementation) -> Implementation:
     def implementation(*args: Any, **kwargs: Any) -> Any:
         is_ours = args and (is_scalar(args[0]) or isinstance(args[0], np.dtype | torch.dtype))
         if ACTIVE.get() and is_ours:
-            return registry.traced_call(op, on_scalars, args, kwargs)
+            return traced_call(describe(op), on_scalars, args, kwargs)
         return for_others(*args, **kwargs)
 
     return implementation
