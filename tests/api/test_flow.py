@@ -305,3 +305,29 @@ def test_on_another_array_library():
     ys = recurrence(strict.asarray(weights), strict.asarray(XS))
     assert ys.__array_namespace__() is strict
     assert_allclose(np.from_dlpack(ys), recurrence_in_numpy(weights))
+
+
+@pytest.mark.parametrize("gradient", ["auto", "forward", "bounded", "checkpointed"])
+def test_derivatives_through_loops_that_stop_early(gradient, backend):
+    def f(x):
+        v = lw.while_loop(lambda v: v.sum() < 20, lambda v: v * x, x, max_steps=9)
+        total, ys, _ = lw.scan_until(lambda s: s > 1, lambda s, a: (s + a * a, s * a), 0, x)
+        return v.sum() + total + ys.sum()
+
+    x = np.array([0.5, 2.0, 1.5])
+    with lw.Environment(backend=backend, gradient=gradient):
+        slopes = lw.grad(f)(x)
+    # The loop gives x**4, and the scan stops after its second step.
+    assert_allclose(slopes, 4 * x**3 + [2 * x[0] * (1 + x[1]), 2 * x[1] + x[0] ** 2, 0])
+
+
+def test_under_torch_compile():
+    torch = pytest.importorskip("torch")
+
+    def f(xs):
+        doubled = lw.vmap(lambda v: 2 * v, 1, 1)(xs)
+        return lw.scan(lambda c, x: (c + x, c + x), 0 * xs[0], doubled)[1]
+
+    compiled = torch.compile(f, backend="aot_eager", fullgraph=True)
+    for xs in (XS, XS.T):
+        assert_allclose(compiled(torch.tensor(xs)), 2 * np.cumsum(xs, 0))

@@ -69,3 +69,29 @@ def test_a_loop_in_a_later_call_can_still_be_unrolled():
         return len("ab" * last_below(x + 1)[1]) + first
 
     assert f(1.0) == 6
+
+
+@lw.custom_jvp
+def straight_through(x):
+    return np.floor(x)
+
+
+@straight_through.defjvp
+def _(primals, tangents):
+    return straight_through(*primals), tangents[0]
+
+
+@lw.jit(on_error="nan")
+def coarse(x):
+    assert x.sum() < 100
+    return straight_through(x) * 2
+
+
+def test_later_calls_keep_their_rules_and_failures(backend):
+    def f(x):
+        return coarse(coarse(coarse(x))).sum()
+
+    with lw.Environment(backend=backend):
+        value, slopes = lw.value_and_grad(f)(np.array([1.5, 2.5]))
+        assert (value, slopes.tolist()) == (24, [8, 8])
+        assert np.isnan(lw.jit(f)(np.array([20.0, 10.0])))

@@ -289,7 +289,8 @@ def elementwise(fn: Any = ..., *, shared: Names = (), static: Names = (), **opti
     >>> collatz_steps([1, 6, 27])
     array([  0,   8, 111])
     """
-    return _decorated(fn, SCALARS, shared, static, options)
+    decorator = _decorator(SCALARS, shared, static, options)
+    return decorator if fn is ... else decorator(fn)
 
 
 def blockwise(
@@ -318,9 +319,7 @@ def blockwise(
     >>> halve_until_below([[8.0, 2.0], [1.0, 0.5]], 2.0).tolist()
     [[1.0, 0.25], [1.0, 0.5]]
     """
-    decorator: Callable[..., Function]
-    decorator = _decorated(..., Signature.parse(signature), shared, static, options)
-    return decorator
+    return _decorator(Signature.parse(signature), shared, static, options)
 
 
 @overload
@@ -355,13 +354,12 @@ def jit(fn: Any = ..., *, static: Names = (), **options: Any) -> Any:
     >>> running_total(x), x
     (array([0, 1, 3, 6]), array([0, 1, 2, 3]))
     """
-    return _decorated(fn, Whole(), (), static, options)
-
-
-def _decorated(
-    fn: Any, cores: Cores, shared: Names, static: Names, options: Mapping[str, Any]
-) -> Any:
-    decorator = functools.partial(
-        Function, shared=shared, static=static, _cores=cores, **validated(options)
-    )
+    decorator = _decorator(Whole(), (), static, options)
     return decorator if fn is ... else decorator(fn)
+
+
+def _decorator(
+    cores: Cores, shared: Names, static: Names, options: Mapping[str, Any]
+) -> Callable[[Callable[..., Any]], Function]:
+    settings = validated(options)
+    return functools.partial(Function, shared=shared, static=static, _cores=cores, **settings)

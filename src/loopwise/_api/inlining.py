@@ -36,7 +36,7 @@ class Call:
         kwargs: Mapping[str, Any],
     ) -> None:
         by_name = dict(zip(parameters.names, roles, strict=True))
-        self.given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        self.given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         self.roles = {
             key: by_name.get(key if isinstance(key, str) else parameters.name_at(key), Role.SHARED)
             for key in self.given

@@ -92,7 +92,7 @@ def _are_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
 
 def _signature(session: Session, arguments: Any) -> _Signature | None:
     leaves, structure = flatten(arguments, session.outside.holds)
-    key: list[Hashable] = [structure]
+    key: list[object] = [structure]
     params: dict[Var, int] = {}
     state = list(leaves)
     for leaf in leaves:

@@ -158,6 +158,8 @@ def _listed(numbers: list[Any]) -> Any:
 def _moved(array: Any, source: int, destination: int) -> Any:
     if source == destination:
         return array
+    if is_in_dynamo() and hasattr(array, "movedim"):  # it cannot trace the choice of a host
+        return array.movedim(source, destination)
     return hosts.choose([array]).move_axis(array, source, destination)
 
 
@@ -181,6 +183,7 @@ def _merged(mapped: Any, whole: Any) -> Any:
 
 # One function for them all, so that a fresh lambda does not recompile.
 _ELEMENT = Function(_element, _cores=Slices())
+_ELEMENT.__name__ = "vmap"
 
 
 def _inside(

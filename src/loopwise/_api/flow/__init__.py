@@ -11,7 +11,7 @@ from loopwise._api.function import Function, is_in_dynamo
 from loopwise._backends import python
 from loopwise._options import validated
 from loopwise._trace.builder import ACTIVE
-from loopwise._trace.scalars import Traced
+from loopwise._trace.scalars import blame
 
 Checkpoints = int | str | None
 
@@ -30,9 +30,7 @@ def _options(gradient: Any, checkpoints: Any, max_steps: Any = ...) -> dict[str,
     if max_steps is not ...:
         given["max_steps"] = max_steps
     # A number from outside that keeps changing is traced, until it is asked for like this.
-    return validated(
-        {n: operator.index(x) if isinstance(x, Traced) else x for n, x in given.items()}
-    )
+    return validated({n: operator.index(x) if blame(x) else x for n, x in given.items()})
 
 
 def _require_functions(name: str, functions: dict[str, Any]) -> None:
@@ -263,5 +261,6 @@ def _compiled(function: Callable[..., Any], *static: str) -> Function:
 _WHILE_LOOP = _compiled(while_loop, "max_steps", "gradient", "checkpoints")
 _FORI_LOOP = _compiled(fori_loop, "gradient", "checkpoints")
 _SCAN = _compiled(_scan, "length", "reverse", "gradient", "checkpoints")
+_SCAN.__name__ = "scan"
 _COND = _compiled(cond)
 _SWITCH = _compiled(switch)

@@ -63,6 +63,7 @@ class Trip:
         init = checked(name, init, "has state that holds")
         self._name, self._body = name, body
         self._form, numbers = Results.of(init)
+        self.output: Any = None
         self.step = Var(Type(INT64))
         settled = _recalled(self._form, list(map(kind_of_any, numbers)))
         token = _ENCLOSING.set(settled)
@@ -83,11 +84,13 @@ class Trip:
             _ENCLOSING.reset(token)
         self.initial = self._converted(numbers)
         with current().inside(self.block):
-            self.following = self._converted(self._following) if self.is_reachable else self._params
+            self.following: Sequence[Value] = (
+                self._converted(self._following) if self.is_reachable else self._params
+            )
 
     def _trace(self, init: Any, numbers: Sequence[Any]) -> None:
         pairs = zip(self._kinds, numbers, strict=True)
-        self._params: list[Value] = [Var(Type(k.dtype, tuple(shape_of(x)))) for k, x in pairs]
+        self._params = [Var(Type(k.dtype, tuple(shape_of(x)))) for k, x in pairs]
 
         def trip() -> Any:
             state = current().heap.adopt(self.state(self._params))
@@ -126,9 +129,9 @@ class Trip:
 
         Return whether `bound` cut it short, its last state, and the last of each extra.
         """
-        first, params, following = ([extra[n] for extra in extras] for n in range(3))
+        first, params, following = zip(*extras, strict=True) if extras else ((), (), ())
         body = self.block.region(
-            [self.step, *self._params, *params],  # type: ignore[list-item]
+            [self.step, *self._params, *params],
             [go_on if self.is_reachable else FALSE, *self.following, *following],
         )
         loop = Loop(inputs=[bound, enter, *self.initial, *first], body=body, reversal=reversal)
