@@ -331,3 +331,13 @@ def test_under_torch_compile():
     compiled = torch.compile(f, backend="aot_eager", fullgraph=True)
     for xs in (XS, XS.T):
         assert_allclose(compiled(torch.tensor(xs)), 2 * np.cumsum(xs, 0))
+
+
+def test_max_steps_bounds_the_tape_of_a_loop_whose_count_is_traced(backend):
+    @lw.elementwise(gradient="bounded", max_steps=5, backend=backend)
+    def power(x, n):
+        return lw.fori_loop(0, n, lambda i, p: p * x, 1)
+
+    assert lw.grad(power)(2.0, [3, 5]).tolist() == [12, 80]
+    with pytest.raises(lw.StepLimitError):
+        lw.grad(power)(2.0, [3, 6])

@@ -80,7 +80,8 @@ def fori_loop(lower: Any, upper: Any, body: Any, init: Any, options: Options) ->
         if _any_traced(lower, upper)
         else max(upper - lower, 0)
     )
-    reversal = _reversal(options, None if isinstance(count, Traced) else count)
+    most_steps = current().options.given_max_steps if isinstance(count, Traced) else count
+    reversal = _reversal(options, most_steps)
     if reversal.gradient == "bounded":
         current().prefer_concrete(count, 0, numbers=True)
 
