@@ -259,3 +259,15 @@ def test_bad_decoration():
         lw.elementwise(undecorated, static="n", shared=["n"])
     with pytest.raises(TypeError, match="needs a function"):
         lw.elementwise("(n)->()")
+
+
+def test_a_kernel_of_scalars_hands_on_the_tables_in_a_tree_whole(any_backend):
+    table = np.array([1.0, 10.0, 100.0])
+
+    @lw.elementwise
+    def look_up(curve, i):
+        scale, entries, more = curve
+        return scale * entries[i] + more[1]
+
+    outer = lw.elementwise(lambda x, i: look_up((x, table, [x, 0.5]), i), backend=any_backend)
+    assert outer([2.0, 3.0], [0, 2]).tolist() == [2.5, 300.5]

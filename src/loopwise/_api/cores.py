@@ -1,7 +1,9 @@
 """Which dimensions of each argument a function sees, and which are the batch's."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -89,6 +91,18 @@ class Cores:
 
 
 SCALARS = Cores()
+# Under a call on scalars, arrays in a tree are tables, which an elementwise callee gets whole.
+ON_SCALARS: ContextVar[bool] = ContextVar("on_scalars", default=False)
+
+
+@contextmanager
+def outermost(cores: Cores, shapes: Sequence[Shape]) -> Iterator[None]:
+    """Trace, or run in CPython, a call whose arguments have cores of these shapes."""
+    token = ON_SCALARS.set((cores is SCALARS or cores.pins_integers) and not any(shapes))
+    try:
+        yield
+    finally:
+        ON_SCALARS.reset(token)
 
 
 @dataclass(frozen=True)

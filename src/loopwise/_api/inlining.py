@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._api.cores import SCALARS, Operand, mismatch
+from loopwise._api.cores import ON_SCALARS, SCALARS, Operand, mismatch
 from loopwise._api.maps import as_array, over_batch
 from loopwise._api.parameters import Parameters, Role
 from loopwise._api.precision import as_float, cast_floats, result_dtype
@@ -59,6 +59,8 @@ class Call:
         if is_tracing and not is_scalar(argument):
             argument = localised(argument)
         leaves, structure = flatten(argument, self._cores.is_array_list)
+        if structure.layout and self._cores is SCALARS and ON_SCALARS.get():
+            return
         if any(type(leaf) is list for leaf in leaves):
             self.has_lists, convert = True, as_array if is_tracing else np.array
             leaves = [convert(leaf) if type(leaf) is list else leaf for leaf in leaves]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopwise import _hosts as hosts
+from loopwise._api.cores import outermost
 from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
 from loopwise._api.tracing import Request, Trace, check_out
@@ -107,7 +108,8 @@ def _run_in_python(
         arguments.parameters.cores.check_results(name, arguments.groups, result)
         return result
 
-    leaves, structure, ok = python.run(element, shape, arrays, arguments.cores)
+    with outermost(arguments.parameters.cores, arguments.cores):
+        leaves, structure, ok = python.run(element, shape, arrays, arguments.cores)
     if structure is None:
         return NotImplemented
     places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]

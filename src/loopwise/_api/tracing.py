@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopwise._api.cores import outermost
 from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
 from loopwise._api.regions import is_weak
@@ -61,7 +62,8 @@ def trace(
         traced = _trace_kernel(session, function, name, arguments, request)
         return traced, session.outside.hidden_values
 
-    return with_retries(attempt, request.options, history)
+    with outermost(arguments.parameters.cores, arguments.cores):
+        return with_retries(attempt, request.options, history)
 
 
 def _trace_kernel(
