@@ -4,10 +4,10 @@ import math
 
 from loopwise._math.coefficients import EXP, TANH, TANH_SERIES_LIMIT
 from loopwise._math.double_word import exact_product, exact_sum, ordered_sum
-from loopwise._math.exponential import LOG_2, exp_unscaled, reduce_by_ln2
-from loopwise._math.formats import FORMATS, INFINITY, NAN, at_most, power_of_two
+from loopwise._math.exponential import LOG_2, reduce_by_ln2
+from loopwise._math.formats import FORMATS, INFINITY, NAN, at_most, nearest_integer, power_of_two
 from loopwise._math.logarithm import log_corrected, log_terms, sum_log_terms, with_log_limits
-from loopwise._math.polynomial import polynomial
+from loopwise._math.polynomial import polynomial, shallow_polynomial
 from loopwise._math.toolkit import Scalar, copysign, fma, sqrt, subroutine, where
 
 # Below this, x**2 vanishes beside 1.
@@ -25,12 +25,21 @@ def cosh(x: Scalar) -> Scalar:
 
 
 def tanh(x: Scalar) -> Scalar:
-    """The hyperbolic tangent: a series near zero, and `1 - 2 / (e**(2 x) + 1)` beyond."""
+    """The hyperbolic tangent: a series near zero, and `1 - 2 / (e**(2 x) + 1)` beyond.
+
+    Recurrences wait for it, so its chain of operations is kept short.
+    """
     a = abs(x)
     square = a * a
-    series = fma(a * square, polynomial(square, TANH[x.dtype]), a)
-    word, reduced = exp_unscaled(at_most(2 * a, float(FORMATS[x.dtype].fraction_bits)))
-    saturating = 1 - 2 / fma(reduced, power_of_two(word, x.dtype), 1.0)
+    series = fma(a * square, shallow_polynomial(square, TANH[x.dtype]), a)
+
+    # With a = n log(2) / 2 + h, e**(2 a) is 2**n (1 + 2 h + h**2 Q(h)). The rounding of log(2)
+    # grows with n, and its effect on the result falls with 2**-n.
+    bounded = at_most(a, FORMATS[x.dtype].fraction_bits / 2)
+    n, word = nearest_integer(bounded, 2 / LOG_2)
+    h, power = fma(n, -LOG_2 / 2, bounded), power_of_two(word, x.dtype)
+    curve = shallow_polynomial(h, tuple(c * 2.0**k for k, c in enumerate(EXP[x.dtype], 2)))
+    saturating = 1 - 2 / fma(power * (h * h), curve, fma(2 * power, h, power + 1))
     return copysign(where(a < TANH_SERIES_LIMIT, series, saturating), x)
 
 

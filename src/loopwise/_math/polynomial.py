@@ -9,3 +9,12 @@ def polynomial(x: Scalar, coefficients: tuple[float, ...]) -> Scalar:
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
     return total
+
+
+def shallow_polynomial(x: Scalar, coefficients: tuple[Scalar, ...]) -> Scalar:
+    """The same by Estrin's scheme: a few more products, but far fewer that wait for each other."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
+    odd_one = coefficients[len(coefficients) // 2 * 2 :]
+    return shallow_polynomial(x * x, (*(fma(high, x, low) for low, high in pairs), *odd_one))
