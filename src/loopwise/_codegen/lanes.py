@@ -14,7 +14,7 @@ from loopwise._codegen import work
 from loopwise._codegen.abi import MATMUL_LOOPS
 from loopwise._codegen.addressing import Layout, Memory, Place
 from loopwise._codegen.instructions import INSTRUCTIONS, element_type, literal, load_entry
-from loopwise._codegen.llvm_text import FunctionText, Register, Slot, i64, splat_constant
+from loopwise._codegen.llvm_text import FunctionText, Operand, Register, Slot, i64, splat_constant
 from loopwise._codegen.memory import (
     Access,
     Add,
@@ -191,7 +191,7 @@ class Lanes:
         f = self.f
         pairs = zip(node.inputs[::2], node.inputs[1::2], strict=True)
         operands = [f.offset(self.memory(x).address, "i8", self.get(at)) for x, at in pairs]
-        arguments = operands, [1, *node.sizes], [0, 0, 0, *node.strides]
+        arguments: tuple[Sequence[Operand], ...] = operands, [1, *node.sizes], [0, 0, 0, *node.strides]
         loop = f.word(self.supervisor.context, MATMUL_LOOPS[node.dtype], "ptr")
         self.supervisor.poll(0)
         with f.when(mask):

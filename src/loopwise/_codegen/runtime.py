@@ -23,11 +23,13 @@ from loopwise._codegen.llvm_text import RARELY, FunctionText, Register, i64
 _TRUE, _FALSE = Register("i1", "true"), Register("i1", "false")
 _NULL = Register("ptr", "null")
 _CACHE_LINE = 64
+_HUGE_PAGE = 2**21
+_MADV_HUGEPAGE = 14
 
 
 def runtime_text(triple: str) -> str:
-    functions = _work(), _kernel(triple), _transfer(), _copy(), _report()
-    declarations = "declare ptr @malloc(i64)", "declare void @free(ptr)"
+    functions = _work(), _find_scratch(triple), _kernel(triple), _transfer(), _copy(), _report()
+    declarations = "declare ptr @malloc(i64)", "declare void @free(ptr)", "declare i32 @madvise(ptr, i64, i32)"
     return "\n".join([*declarations, *map(str, functions), RARELY, ""])
 
 
@@ -38,15 +40,12 @@ def _work() -> FunctionText:
     count, exhausted = f.word(context, Context.SHARE_COUNT), f.label()
     memory, size = f.slot(_NULL), f.word(context, Context.SCRATCH_SIZE)
     with f.when(f.compare("ne", size, 0)):
-        f.set(memory, f.call("ptr", "@malloc", f.binary("add", size, _CACHE_LINE)))
-        start = f.convert("ptrtoint", f.get(memory), "i64")
-        with f.when(f.compare("eq", start, 0), rarely=True):
+        f.set(memory, f.call("ptr", "@find_scratch", worker, size))
+        is_refused = f.compare("eq", f.get(memory), _NULL)
+        with f.when(is_refused, rarely=True):
             f.set_word(worker, Worker.FAILED, NO_MEMORY)
             f.call_void("@report", context, worker)
-        f.jump_if(f.compare("eq", start, 0), exhausted, rarely=True)
-        f.set_word(
-            worker, Worker.SCRATCH, f.binary("add", f.binary("or", start, _CACHE_LINE - 1), 1)
-        )
+        f.jump_if(is_refused, exhausted, rarely=True)
 
     def finish_own_range() -> Register:
         """Tell whether it stopped short, at a failure or above one."""
@@ -71,6 +70,23 @@ def _work() -> FunctionText:
     f.call_void("@free", f.get(memory))
     is_exhausted = f.compare("slt", f.word(worker, Worker.FUEL), 0)
     f.do(f"ret {f.convert('zext', is_exhausted, 'i64')}")
+    return f
+
+
+def _find_scratch(triple: str) -> FunctionText:
+    """Give a worker aligned scratch, and return what to free: null if there is no memory."""
+    f = FunctionText("ptr", "find_scratch", "ptr", "i64")
+    worker, size = f.params
+    is_large = f.compare("sge", size, 2 * _HUGE_PAGE)
+    alignment = f.select(is_large, i64(_HUGE_PAGE), i64(_CACHE_LINE))
+    memory = f.call("ptr", "@malloc", f.binary("add", size, alignment))
+    start = f.binary("or", f.convert("ptrtoint", memory, "i64"), f.binary("sub", alignment, 1))
+    scratch = f.convert("inttoptr", f.binary("add", start, 1), "ptr")
+    f.set_word(worker, Worker.SCRATCH, scratch)
+    if "linux" in triple:  # as NumPy does, since faulting small pages in can outlast the work
+        with f.when(f.binary("and", is_large, f.compare("ne", memory, _NULL))):
+            f.call("i32", "@madvise", scratch, size, Register("i32", str(_MADV_HUGEPAGE)))
+    f.do(f"ret {memory}")
     return f
 
 

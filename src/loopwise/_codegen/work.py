@@ -10,7 +10,7 @@ from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Loop
 from loopwise._ir.types import DType
 
-_BETWEEN_POLLS = 2**16
+_BETWEEN_POLLS = 2**20
 _USUAL_TRIPS = 16  # of a loop that decides for itself
 _LANES_GAIN = 8  # a guess that no CPU changes, so that the order of a sum is the same on all
 _MOST_SCRATCH_TO_REPEAT = 2**22  # for each lane

@@ -114,7 +114,8 @@ def _first_entries(array: Array, rank: int) -> Array:
     """Of each core. Nothing reads an empty one, so anything can stand for it."""
     if not rank:
         return array
-    return array[(..., *[0] * rank)] if array.size else np.zeros(())
+    first: Any = (..., *[0] * rank)
+    return array[first] if array.size else np.zeros(())
 
 
 def totals_words(context: Words) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from loopwise._codegen.lowering.arrays import Array, View
 from loopwise._codegen.lowering.regions import Lowering
+from loopwise._codegen.lowering.unrolling import unroll
 from loopwise._codegen.memory import MEMORY
 from loopwise._ir.graph import Region, Value, Var
 from loopwise._ir.ops.structured import Map
@@ -38,6 +39,7 @@ class LoopProgram(NamedTuple):
 
 def loop_program(node: Map, strides: Sequence[Shape] | None, *, has_blas: bool) -> LoopProgram:
     """`strides` are those of each core among the inputs and stacked results, if not packed."""
+    node = replace(node, body=unroll(node))
     lowering, layouts, params = Lowering(node.body, has_blas=has_blas), iter(strides or ()), []
 
     def core(type: Type) -> View:

@@ -11,7 +11,7 @@ from loopwise._ir.ops.structured import Loop, Map
 
 WRITES = (arrays.update, arrays.accumulate)
 
-_SIZES_IN_REGISTERS = (128, 64, 32, 16)
+SIZES_IN_REGISTERS = (128, 64, 32, 16)
 _MOST_INSTRUCTIONS = 16_000  # before folding, which leaves a second or two of compiling
 _PRODUCTS_PER_ENTRY = 8
 
@@ -20,7 +20,7 @@ def most_in_registers(body: Region) -> int:
     """The size up to which an array is separate scalars: as large as compile time allows."""
     nodes = [n for n in body.walk() if isinstance(n, Apply) and _computes(n)]
     sizes = [(max(x.type.size for x in (*node.inputs, *node.outputs)), node) for node in nodes]
-    for most in _SIZES_IN_REGISTERS:
+    for most in SIZES_IN_REGISTERS:
         unrolled = (node for size, node in sizes if size <= most)
         if sum(volume(node) * _instructions(node) for node in unrolled) <= _MOST_INSTRUCTIONS:
             break

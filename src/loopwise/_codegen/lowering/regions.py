@@ -1,7 +1,6 @@
 """Lowers regions and the structured ops."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -227,7 +226,7 @@ class Lowering:
         params: list[Value | Array] = []
         for value, is_mapped in zip(node.inputs, node.is_batched, strict=True):
             x = scope.array(value)
-            if is_mapped and math.prod(x.shape):
+            if is_mapped and all(x.shape):
                 x = scope.rearranged(x, x.shape[1:], forms.leading((position,), len(x.shape)))
             elif is_mapped:
                 x = forms.filled(Undefined(x.dtype), x.shape[1:])

@@ -46,7 +46,8 @@ class Scope:
             self._last_uses.update((x, position) for x in plan.used_values(node) if x.type.shape)
         self._last_uses.update((x, len(region.nodes)) for x in region.results if x.type.shape)
         self._shared = plan.used_by_several_loops(region) if self._last_uses else set()
-        self._wishes = _wishes(region, targets)
+        # An element's output is scattered across lanes, so small work is better done in scratch.
+        self._wishes = _wishes(region, targets, smallest=1 if outer else most + 1)
 
     def advance(self) -> None:
         self._now += 1
@@ -215,10 +216,10 @@ class Scope:
         w.nest(shape, entry)
 
 
-def _wishes(region: Region, targets: Sequence[View | None]) -> dict[Value, View]:
+def _wishes(region: Region, targets: Sequence[View | None], smallest: int) -> dict[Value, View]:
     """Where each value should be put, so that the results it turns into need not be copied."""
     pairs = zip(region.results, targets, strict=False)
-    wishes = {result: view for result, view in pairs if view and result.type.size}
+    wishes = {result: view for result, view in pairs if view and result.type.size >= smallest}
     for node in reversed(region.nodes) if wishes else ():
         for position, output in enumerate(node.outputs):
             if not (view := wishes.get(output)):

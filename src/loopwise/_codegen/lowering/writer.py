@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from loopwise._codegen.lowering.fusion import join_to_last
 from loopwise._codegen.memory import Independent
 from loopwise._ir.graph import TRUE, Constant, Node, Region, Value, Var
 from loopwise._ir.ops import primitives as op
@@ -124,7 +125,8 @@ class Writer:
         region = Region([step, *params], nodes, [TRUE, *results])
         if is_independent(region) if callable(is_independent) else is_independent:
             nodes.insert(0, Independent(inputs=[]))
-        return self.append(Loop(inputs=[integer(count), TRUE, *carried], body=region))[1:]
+        node = Loop(inputs=[integer(count), TRUE, *carried], body=region)
+        return () if join_to_last(self.nodes, node) else self.append(node)[1:]
 
     def nest(self, shape: Shape, body: Callable[[Index], None], *, ordered: int = 0) -> None:
         """Visit every index. The first `ordered` axes go in order; one of the rest has lanes."""
