@@ -80,6 +80,14 @@ def chooses_a_row(x, n):
     return a, row, last
 
 
+def splits_its_state(x, n):
+    q, p = x[:2], x[2:]
+    for _ in range(n):
+        p -= 0.125 * q
+        q = q + 0.125 * p
+    return q, p
+
+
 def leaves_early(x, n):
     out = np.zeros(4)
     for i in range(4):
@@ -187,6 +195,7 @@ def grows_in_a_short_loop(x, n):
         *(remembers_the_last, chooses_then_writes, chooses_a_row, leaves_early, iterates),
         *(helper_leaves_early, starts_as_a_number, arrays_in_trees, local_arrays),
         *(concrete_then_chosen, needs_concrete_arrays, grows_in_a_short_loop),
+        splits_its_state,
     ],
 )
 def test_means_what_numpy_means(function, backend):
@@ -279,6 +288,12 @@ def writes_what_may_be_a_view(x):
     return a.sum()
 
 
+def writes_what_memory_order_makes_a_view(x):
+    a = np.outer(SHARED, SHARED).T + x
+    a.reshape(-1)[1] = 5
+    return a.sum()
+
+
 @pytest.mark.parametrize(
     ("function", "at", "saying"),
     [
@@ -288,6 +303,7 @@ def writes_what_may_be_a_view(x):
         (writes_a_shared_view, "+=", "read-only"),
         (writes_what_may_be_shared, "y[0]", "read-only"),
         (writes_what_may_be_a_view, "a.sum()", "a write through a view cannot be honoured"),
+        (writes_what_memory_order_makes_a_view, "a.sum()", "memory order"),
     ],
 )
 def test_refused(function, at, saying):

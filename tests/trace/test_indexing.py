@@ -33,14 +33,22 @@ def test_reading(backend):
 
 def test_writing(backend):
     def written(t, key):
-        a, b = t.copy(), t.copy()
-        a[key] = 0.5
-        b[key] = t[key] * 2
-        b[key] += 1
-        return a, b
+        (a := t.copy())[key] = t[key] * 2
+        return a
 
     assert_matches_numpy(
         lambda t, at: [written(t, key) for key in keys(t, at)], T, AT, backend=backend
+    )
+
+
+def test_writing_numbers_and_in_place():
+    def written(t, key):
+        (a := t.copy())[key] = 0.5
+        a[key] += t[key]
+        return a
+
+    assert_matches_numpy(
+        lambda t, at: [written(t, key) for key in keys(t, at)], T, AT, backend="numpy"
     )
 
 

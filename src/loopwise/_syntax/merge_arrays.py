@@ -13,9 +13,11 @@ from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import BOOL, INT64, Type
 from loopwise._syntax.heap import Changes, Heap
 from loopwise._trace.builder import active, emit
+from loopwise._trace.layout import is_contiguous
 from loopwise._trace.scalars import cast
 from loopwise._trace.storage import Content, Stale, Storage, TracedArray
 from loopwise._trace.values import converted, is_array, kind_of_any
+from loopwise._trace.views import View
 
 
 @dataclass(eq=False)
@@ -91,10 +93,12 @@ class _Origins:
     """What a copy may really be, on any path."""
 
     storages: dict[Storage, bool] = field(default_factory=dict)  # as in `Storage.aliases`
+    parts: dict[Storage, frozenset[View]] = field(default_factory=dict)
     copies: dict[int, bool] = field(default_factory=dict)  # by label
     concrete: dict[Hashable, Any] = field(default_factory=dict)  # one for each maker
     is_outside: bool = False
     is_writeable: bool = True
+    is_contiguous: bool = True
 
 
 class Copies:
@@ -120,11 +124,13 @@ class Copies:
 
     def _with_source(self, origins: _Origins, x: Any) -> _Origins:
         new = replace(origins, storages={**origins.storages}, copies={**origins.copies})
+        new.parts = {**origins.parts}
         # A concrete array that the path made can have other names too.
         concrete = x.storage.concrete if isinstance(x, TracedArray) else (x,)
         for each in concrete:
             self._heap.lend(each)
         new.concrete = origins.concrete | {self._heap.maker_of(each): each for each in concrete}
+        new.is_contiguous &= is_contiguous(x)
         if isinstance(x, TracedArray):
             new.is_outside |= x.storage.is_outside
             new.is_writeable &= x.is_writeable
@@ -134,6 +140,7 @@ class Copies:
                 if storage.block.is_open and not storage.is_outside:
                     is_whole = is_whole and x.unchecked_view.is_whole
                     new.storages[storage] = new.storages.get(storage, True) and is_whole
+                    new.parts[storage] = new.parts.get(storage, frozenset()) | _parts(x, storage)
         return new
 
     @contextmanager
@@ -179,7 +186,8 @@ class Copies:
         storage = self._built[template.label] = array.storage
         storage.identity, storage.blame = next(values), self._blame
         storage.is_outside, storage.concrete = origins.is_outside, (*origins.concrete.values(),)
-        array.is_writeable = origins.is_writeable
+        array.is_writeable, storage.is_in_c_order = origins.is_writeable, origins.is_contiguous
+        storage.parts = origins.parts
         array.fits = next(values) if template.may_not_fit else TRUE
         others = {
             self._built[n]: is_whole for n, is_whole in origins.copies.items() if n in self._built
@@ -188,6 +196,13 @@ class Copies:
             if alias.block.is_open:
                 storage.aliases[alias] = alias.aliases[storage] = is_whole
         return array
+
+
+def _parts(x: TracedArray, storage: Storage) -> frozenset[View]:
+    """What `x` may show of a storage. A view with traced offsets may show anything."""
+    view = x.unchecked_view
+    is_fixed = all(isinstance(offset, Constant) for offset in view.offsets())
+    return frozenset({view}) if storage is x.storage and is_fixed else x.storage.parts_of(storage)
 
 
 def _aliasing(x: Any, y: Any) -> bool | None:
@@ -202,5 +217,5 @@ def _aliasing(x: Any, y: Any) -> bool | None:
 
 
 def _summary(origins: _Origins) -> Any:
-    flags = origins.is_outside, origins.is_writeable
-    return origins.storages, origins.copies, origins.concrete.keys(), flags
+    flags = origins.is_outside, origins.is_writeable, origins.is_contiguous
+    return origins.storages, origins.parts, origins.copies, origins.concrete.keys(), flags

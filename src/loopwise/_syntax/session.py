@@ -199,7 +199,7 @@ def with_retries(trace: Callable[[Session], T], options: Options, history: Histo
         except Exception as caught:
             error: BaseException = _reported(caught, session)
         blamed = vars(error).pop("_blame", ())
-        remedies: set[Hashable] = {each for each in blamed if isinstance(each, Remedy)} - pinned
+        remedies = {each for each in blamed if isinstance(each, Remedy) and each not in pinned}
         others = session.choices_behind(blamed)
         choices = (others or remedies) if first_failure else (remedies or others)
         has_traced_early |= session.has_traced_early or bool(remedies and others)

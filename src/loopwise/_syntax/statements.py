@@ -81,7 +81,7 @@ def _place(target: ast.expr, frame: Frame) -> tuple[Callable[[], Any], Callable[
         key = expressions.evaluate(target.slice, frame)
         load, store = access.load_item, access.store_item
     current().at(frame, target)
-    loaded = None
+    loaded: Any = None
 
     def load_and_keep() -> Any:
         nonlocal loaded

@@ -8,6 +8,7 @@ import numpy as np
 from loopwise._errors import TraceError
 from loopwise._trace import comparisons, functions, indexing, linear_algebra, manipulation, protocol
 from loopwise._trace.elementwise import Masked, astype, on_entries, store_result
+from loopwise._trace.layout import keeping_order
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS, multiply
 from loopwise._trace.protocol import BINARY, COMPARISONS, TRACED_METHODS, UNARY, operator_method
 from loopwise._trace.scalars import Scalar, Traced, describe_array
@@ -39,7 +40,7 @@ def truth(x: TracedArray) -> Scalar:
     return comparisons.truth(_only_entry(x, "used as a condition"))
 
 
-def _item(x: TracedArray, *index: Any) -> Scalar:
+def _item(x: Any, *index: Any) -> Scalar:
     if not index:
         entry = _only_entry(x, "asked for its .item()")
     else:
@@ -56,7 +57,7 @@ def _rows(x: TracedArray) -> Iterator[Any]:
     return (indexing.row(x, position) for position in range(x.shape[0]))
 
 
-def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _in_place(function: Callable[[Any, Any], Any]) -> Any:
     return operator_method(lambda a, b: store_result(a, function(a, b)), is_operand)
 
 
@@ -120,8 +121,10 @@ _OF_ANY_SHAPE: dict[str, Any] = {
 _OF_ARRAYS: dict[str, Any] = {
     **_OPERATORS,
     **_OF_ANY_SHAPE,
-    **dict.fromkeys(("copy", "__copy__", "conj", "conjugate"), manipulation.copied),
-    "__deepcopy__": lambda x, memo: manipulation.copied(x),
+    **dict.fromkeys(("conj", "conjugate"), lambda x: x),
+    "copy": manipulation.copied,
+    "__copy__": keeping_order(manipulation.copied),
+    "__deepcopy__": lambda x, memo: x.__copy__(),
     "__getitem__": indexing.get_item,
     "__setitem__": indexing.set_item,
     "__len__": lambda x: x.shape[0],

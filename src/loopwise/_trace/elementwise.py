@@ -12,6 +12,7 @@ from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import FLOATS, DType, Shape
 from loopwise._trace import conversions, shaping
 from loopwise._trace.builder import emit
+from loopwise._trace.layout import laid_out_like
 from loopwise._trace.lifting import lifted
 from loopwise._trace.positions import expression
 from loopwise._trace.scalars import is_scalar, value_of, wrap
@@ -109,7 +110,8 @@ def _apply(function: Callable[..., Any], given: list[Any]) -> Any:
         is_tuple = isinstance(result, tuple)
         return [value_of(each) for each in (result if is_tuple else [result])]
 
-    results = [from_graph(x) for x in lifted(on_values, *(x.read() for x in arrays.values()))]
+    values = lifted(on_values, *(x.read() for x in arrays.values()))
+    results = [laid_out_like(from_graph(value), operands) for value in values]
     return tuple(results) if is_tuple else results[0]
 
 
@@ -134,7 +136,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
         if not copy and x.dtype == dtype:
             return x
         if dtype in FLOATS and x.view.is_whole and not x.storage.held().awaits_cast:
-            return TracedArray.of(x.storage.held().value, dtype)
+            return laid_out_like(TracedArray.of(x.storage.held().value, dtype), [x])
     return on_entries(lambda entry: conversions.astype(entry, dtype))(x)
 
 

@@ -12,6 +12,7 @@ from loopwise._trace import shaping
 from loopwise._trace.builder import check, emit
 from loopwise._trace.conversions import to_index
 from loopwise._trace.elementwise import Masked, assigned, common_shape
+from loopwise._trace.layout import is_ordered
 from loopwise._trace.positions import distance, from_start, position_in, positions_in
 from loopwise._trace.scalars import Scalar, Traced, blame, describe_type, value_of
 from loopwise._trace.storage import TracedArray, slice_error
@@ -30,7 +31,9 @@ def get_item(array: TracedArray, key: Any) -> Any:
     view, is_copy, mask, trailing = _select(array.view, key)
     if not is_copy:
         return array.through(view)
-    entries = from_graph(array.read(view))
+    entries = TracedArray.of(array.read(view))
+    # NumPy keeps the axes of the indices first in memory, wherever they are in the shape.
+    entries.storage.is_in_c_order = (view.order[0] or 0) < 0 and is_ordered([array, key])
     return entries if mask is None else Masked(entries, mask, trailing)
 
 

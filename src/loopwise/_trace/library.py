@@ -8,19 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 from loopwise._trace import creation, elementwise, linear_algebra, manipulation, reductions
+from loopwise._trace.layout import keeping_order
 
 Implementation = Callable[..., Any]
 
 
 def _named(module: Any, names: str) -> dict[str, Implementation]:
-    return {name: getattr(module, name) for name in names.split()}
+    return {name: keeping_order(getattr(module, name)) for name in names.split()}
 
 
 # These make an array out of nothing, which need not be concrete just because their arguments are.
 CREATION: dict[str, Implementation] = {
     **_named(creation, "zeros ones full zeros_like ones_like full_like arange linspace eye"),
     "empty": creation.zeros,
-    "empty_like": creation.zeros_like,
+    "empty_like": keeping_order(creation.zeros_like),
 }
 REDUCTIONS = _named(reductions, "sum prod mean var std max min argmax argmin any all count_nonzero")
 
@@ -31,7 +32,7 @@ FUNCTIONS: dict[str, Implementation] = {
     **_named(manipulation, "flip roll broadcast_to broadcast_arrays stack unstack concat take"),
     **_named(manipulation, "tril triu"),
     **_named(linear_algebra, "matmul vecdot"),
-    "asarray": creation.asarray,
+    **_named(creation, "asarray"),
     "astype": elementwise.astype,
     "trace": linear_algebra.trace_along,
 }

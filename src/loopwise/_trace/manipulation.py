@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from loopwise._ir.graph import Constant, Value
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import INT64, Shape
-from loopwise._trace import shaping
+from loopwise._trace import layout, shaping
 from loopwise._trace.builder import emit
 from loopwise._trace.conversions import to_index
 from loopwise._trace.elementwise import astype, common_shape
@@ -31,7 +31,7 @@ from loopwise._trace.views import Axis
 
 def integers(given: Any) -> tuple[int, ...]:
     """A shape or some axes, which may be given as one integer."""
-    is_several = isinstance(given, Iterable) and getattr(given, "ndim", 1)
+    is_several = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
     return tuple(map(operator.index, given if is_several else [given]))
 
 
@@ -60,6 +60,8 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
             return (
                 get_item(squeezed, key) if shape_of(squeezed := squeeze(x)) else _single(x, shape)
             )
+        if not x.storage.is_in_c_order and x.ndim > 1:
+            return layout.view_or_copy(x, shape)
         try:
             x.view.twin().reshape(shape, copy=False)
             return x.through(x.view.reshaped(shape))
@@ -75,8 +77,10 @@ def _single(x: TracedArray, shape: Shape) -> Any:
 
 def ravel(x: Any, /) -> Any:
     x = viewable(x)
-    is_contiguous = isinstance(x, TracedArray) and x.view.twin().flags.c_contiguous
-    return reshape(x, -1, copy=None if is_contiguous else True)
+    if isinstance(x, TracedArray) and not x.storage.is_in_c_order:
+        return layout.view_or_copy(x, (x.size,))
+    is_view = isinstance(x, TracedArray) and layout.is_contiguous(x)
+    return reshape(x, -1, copy=None if is_view else True)
 
 
 def permute_dims(x: Any, /, axes: Any = None) -> Any:

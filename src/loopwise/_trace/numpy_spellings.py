@@ -20,6 +20,7 @@ from loopwise._trace import (
 )
 from loopwise._trace.elementwise import on_entries, store_result
 from loopwise._trace.functions import ELEMENTWISE
+from loopwise._trace.layout import keeping_order
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
 from loopwise._trace.values import is_array, kind_of_any, operand, shape_of, viewable
 from loopwise._trees import map_leaves
@@ -42,7 +43,8 @@ def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
         outs = out if isinstance(out, tuple) else (out,)
         if isinstance(result, tuple):
             return tuple(store_result(*pair) for pair in zip(outs, result, strict=True))
-        return store_result(*outs, result)
+        (target,) = outs
+        return store_result(target, result)
 
     return call
 
@@ -139,7 +141,6 @@ def _add_at(a: Any, indices: Any, b: Any, /) -> None:
 
 
 _OF_ARRAYS: dict[str, Callable[..., Any]] = {
-    **library.FUNCTIONS,
     "array": _array,
     "asanyarray": creation.asarray,
     "copy": manipulation.copied,
@@ -168,7 +169,12 @@ def _multiply(a: Any, b: Any, /) -> Any:
     return multiply(a, b) if is_array(a) and is_array(b) else _SPELLED["multiply"](a, b)
 
 
-_NAMED = {**_SPELLED, **_OF_ARRAYS, "multiply": _multiply}
+_NAMED = {
+    **_SPELLED,
+    **library.FUNCTIONS,
+    **{name: keeping_order(function) for name, function in _OF_ARRAYS.items()},
+    "multiply": _multiply,
+}
 
 NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): _with_out(function) for name, function in _NAMED.items()},

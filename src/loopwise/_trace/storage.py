@@ -70,9 +70,10 @@ class Stale:
 
     def refusal(self) -> TraceError:
         return TraceError(
-            "a write through a view cannot be honoured here: a traced value decides whether this "
-            "array shares its entries with another, which has been written to",
-            "Take a .copy() of the view where a branch or a loop assigns it to a variable.",
+            "a write through a view cannot be honoured here: whether this array shares entries "
+            "with one that was written to depends on a traced value, or on NumPy's memory order",
+            "Take a .copy() of a view that a branch or a loop assigns to a variable, and of an "
+            "array that is computed from a transposed one and then reshaped.",
             _blame=self.blame,
         )
 
@@ -89,8 +90,10 @@ class Storage:
         self.type = Type(content.dtype, content.value.type.shape)
         self.block = content.block
         self.is_outside = is_outside
+        self.is_in_c_order = True  # as NumPy's array would certainly be; see `layout`
         self.identity: Value = Constant(-1 if is_outside else memory().register(self), INT64)
         self.aliases: dict[Storage, bool] = {}  # false where one may be just a view of the other
+        self.parts: dict[Storage, frozenset[View]] = {}  # all that it may show of some aliases
         self.concrete: tuple[Any, ...] = ()  # NumPy arrays that it may stand for
         self.blame: tuple[object, ...] = ()
 
@@ -98,6 +101,9 @@ class Storage:
         if isinstance(self.content, Stale):
             raise self.content.refusal()
         return self.content
+
+    def parts_of(self, alias: "Storage") -> frozenset[View]:
+        return self.parts.get(alias) or frozenset({View.of(alias.type.sizes)})
 
     def write(self, view: View, values: Value) -> None:
         if self.is_outside or self.concrete:
@@ -113,7 +119,7 @@ class Storage:
                 is_same = emit(op.equal, self.identity, alias.identity)
                 choices = cast(new, alias.type.dtype), alias.content.whole()
                 alias._hold(emit(op.select, is_same, *choices))
-            else:
+            elif not all(map(view.is_apart_from, alias.parts_of(self))):
                 memory().save(alias)
                 alias.content = Stale((*self.blame, *alias.blame))
         self._hold(new)

@@ -8,6 +8,7 @@ from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant, Value
 from loopwise._ir.types import FLOAT64, STORED, DType, Shape
 from loopwise._trace import shaping
+from loopwise._trace.layout import laid_out_like
 from loopwise._trace.scalars import (
     Kind,
     cast,
@@ -86,7 +87,7 @@ def operand(x: Any) -> Any:
     if isinstance(x, np.ndarray) and not x.ndim and is_numeric(x):
         return x[()]
     if is_array(x):
-        return TracedArray.of(graph_value(x))
+        return laid_out_like(TracedArray.of(graph_value(x)), [x])
     if isinstance(x, list | tuple | range):
         return gathered(x)
     if refusal := getattr(x, "refusal", None):

@@ -44,9 +44,10 @@ class Axis(NamedTuple):
 def _are_apart(a: Axis, b: Axis) -> bool:
     ends = []
     for span, start in a, b:
-        if start and (not isinstance(start, Constant) or start.type.shape):
+        start = start or Constant(0, INT64)
+        if not isinstance(start, Constant) or start.type.shape:
             return False
-        offset, span = int(start.value) if start else 0, span or range(1)
+        offset, span = int(start.value), span or range(1)
         ends.append(sorted((offset + span[0], offset + span[-1])))
     return ends[0][1] < ends[1][0] or ends[1][1] < ends[0][0]
 
