@@ -142,7 +142,6 @@ def _add_at(a: Any, indices: Any, b: Any, /) -> None:
 
 _OF_ARRAYS: dict[str, Callable[..., Any]] = {
     "array": _array,
-    "asanyarray": creation.asarray,
     "copy": manipulation.copied,
     "identity": lambda n, dtype=None: creation.eye(n, dtype=dtype),
     "ravel": manipulation.ravel,
