@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Set
 
+from loopwise._backends.outer_products import AddOuter
 from loopwise._ir.flow import closure, copies
 from loopwise._ir.graph import Node, Region, Undefined, Value
 from loopwise._ir.ops.structured import Branch, Call, Loop, Map
@@ -66,6 +67,8 @@ def _most_held(region: Region, varying: Set[Value]) -> int:
         held += entries(used - live) + entries({*node.outputs} - live)
         regions = () if isinstance(node, Map) else node.regions  # a map has blocks of its own
         most = max(most, held + max((_most_held(each, varying) for each in regions), default=0))
+        if isinstance(node, AddOuter) and entries(node.inputs[2:]):  # each adds to its own place
+            most = max(most, held + node.inputs[0].type.size * node.inputs[1].type.size)
         held -= entries(node.outputs)
         live |= used
     return most

@@ -12,6 +12,7 @@ from loopwise._backends.eager.interpreter import Interpreter
 from loopwise._backends.eager.maps import run_stacked
 from loopwise._backends.eager.standard import StandardLibrary
 from loopwise._backends.kernel import Kernel, Shape
+from loopwise._backends.outer_products import with_outer_products
 
 
 class EagerEngine:
@@ -46,10 +47,10 @@ class EagerEngine:
             element = xp.broadcast_to(inputs[position], shape + core)[(*index, ...)]
             return library.to_numpy(element, dtype) if core else library.scalar(element, dtype)
 
-        interpreter = Interpreter(library, variant.node)
+        node = with_outer_products(variant.node)
         with np.errstate(all="ignore"):
             outputs, failed, _ = run_stacked(
-                interpreter, variant.node, math.prod(shape), is_own, block
+                Interpreter(library, node), node, math.prod(shape), is_own, block
             )
         if failed:
             raise variant.error(failed, shape, read)

@@ -10,6 +10,7 @@ from loopwise._backends.eager.interpreter import Interpreter
 from loopwise._backends.eager.library import Library, NumpyLibrary
 from loopwise._backends.eager.maps import run_blocks
 from loopwise._backends.interface import Batch, Failed
+from loopwise._backends.outer_products import with_outer_products
 from loopwise._ir.graph import types_of
 from loopwise._ir.ops.structured import Map
 
@@ -18,7 +19,8 @@ class EagerExecutable:
     library: Library = NumpyLibrary()
 
     def __init__(self, name: str, node: Map, target: object) -> None:
-        self._node, self._interpreter = node, Interpreter(self.library, node)
+        self._node = with_outer_products(node)
+        self._interpreter = Interpreter(self.library, self._node)
 
     def run(self, batch: Batch, threads: int | None) -> Failed | None:
         library, node = self.library, self._node

@@ -14,16 +14,14 @@ from loopwise._backends.eager.steps import steps
 from loopwise._backends.interface import Failed
 from loopwise._backends.totals import Totals
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var, types_of
-from loopwise._ir.ops import arrays
 from loopwise._ir.ops.structured import AddTo, Branch, Call, Check, Loop, Map, failures
-from loopwise._ir.types import BOOL, INT64, Type
 
 
 class Interpreter:
     """A map, and those inside it, ready to run with one library."""
 
     def __init__(self, library: Library, node: Map) -> None:
-        self.library, self.columns, self.node = library, Columns(library), node
+        self.library, self.columns = library, Columns(library)
         self.failure_numbers = {failure: n for n, failure in enumerate(failures(node.body))}
         self.captures = functools.cache(Region.captures)
         self.steps = functools.cache(lambda region: steps(self.columns, region, self.captures))
@@ -44,8 +42,8 @@ class Interpreter:
         entries = self._footprint(node, tuple(is_batched), has_owners=has_owners)
         return max(1, min(self.library.block_size, self.library.block_entries // entries))
 
-    def block(self, size: int, siblings: int, totals: Totals) -> "Block":
-        return Block(self, size, siblings, totals)
+    def block(self, size: int, totals: Totals, families: Any = None) -> "Block":
+        return Block(self, size, totals, families)
 
 
 class Group:
@@ -57,24 +55,21 @@ class Group:
 
 
 class Block:
-    """Each run of `siblings` elements has one *owner*: an element of the enclosing map.
+    """Some elements of a map. In an inner map, an element of the enclosing one *owns* each.
 
     An element that fails goes on through straight code, to no effect, and takes no branch or trip.
+    If nothing in its map catches the failure, the rest of its *family* is cancelled too: those that
+    descend from the same element inside the call that does. Without `families`, they are all one.
     """
 
-    def __init__(self, interpreter: Interpreter, size: int, siblings: int, totals: Totals) -> None:
-        self.interpreter, self.size, self.siblings, self.totals = (
-            interpreter,
-            size,
-            siblings,
-            totals,
-        )
+    def __init__(self, interpreter: Interpreter, size: int, totals: Totals, families: Any) -> None:
+        self.interpreter, self.size, self.totals = interpreter, size, totals
         self.library, self.columns = interpreter.library, interpreter.columns
         self.members = self.library.arange(size)
         self.failed: Any = None  # a column, once any element has
         self.escaped: Any = None  # another: where a failure is left for the owner to catch
         self.lowest: Failed | None = None
-        self._is_catching = False
+        self._families, self._is_catching = families, False
 
     def run(self, body: Region, inputs: Sequence[Any]) -> list[Any]:
         """The results may be the arrays of the inputs."""
@@ -234,16 +229,21 @@ class Block:
         self.lowest = lowest
         self._fail(self.members >= lowest.position)
 
+    def families(self, members: Any) -> Any:
+        """Those of the elements that these own."""
+        if self._is_catching:
+            return members
+        return members * 0 if self._families is None else self.library.take(self._families, members)
+
     def recover(self, members: Any) -> None:
         """Fail these elements until a call catches that."""
-        library, xp = self.library, self.library.xp
-        piece = members, [library.from_numpy(np.True_)]
-        (failing,) = library.assemble(self.size, [Type(BOOL)], [piece])
-        if not self._is_catching:  # the owner fails, so the later siblings would never have run
-            rows, numbers = (xp.reshape(x, (-1, self.siblings)) for x in (failing, self.members))
-            marked = xp.where(rows, numbers, xp.full_like(numbers, self.size))
-            first = library.reduce(arrays.reduce_min, marked, (1,), INT64)
-            failing = xp.reshape(numbers >= first[:, None], (-1,))
+        library = self.library
+        if not members.shape[0]:
+            return
+        count = library.xp.searchsorted(members, self.members, side="right")
+        nearest = library.take(members, library.clamp(count - 1, members.shape[0]))
+        failing = (count > 0) & (self.families(nearest) == self.families(self.members))
+        if not self._is_catching:
             self.escaped = failing if self.escaped is None else self.escaped | failing
         self._fail(failing)
 

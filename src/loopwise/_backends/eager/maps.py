@@ -36,7 +36,7 @@ def run_blocks(
     totals, step = Totals(interpreter.library, node), interpreter.block_size(node, is_own)
     for start in range(0, size, step):
         stop = min(start + step, size)
-        block = interpreter.block(stop - start, stop - start, totals)
+        block = interpreter.block(stop - start, totals)
         results = block.run(node.body, read(start, stop))
         if block.escaped is not None and not _is_real(block.lowest, block.escaped):
             return Outcome({}, None, block.escaped)
@@ -96,7 +96,9 @@ def run_inner(block: "Block", node: Map, group: "Group", inputs: Sequence[Any]) 
             if escaped is not None:
                 block.recover(members)
         else:
-            outputs, lowest, escaped = _for_several(interpreter, node, inputs, owners)
+            outputs, lowest, escaped = _for_several(
+                interpreter, node, inputs, owners, block.families(members)
+            )
             if escaped is not None:
                 if lowest and not _is_real(lowest, escaped):
                     # It cancelled the owners above its own, which have to start again.
@@ -111,6 +113,9 @@ def run_inner(block: "Block", node: Map, group: "Group", inputs: Sequence[Any]) 
             block.end(lowest._replace(position=int(members[lowest.position // size])))
             break
         start += count
+        if escaped is not None:  # which may have cancelled owners that are waiting
+            waiting = block.living(group)
+            start = int(library.xp.searchsorted(waiting, owners[-1:], side="right")[0])
     if len(pieces) == 1 and pieces[0][0].shape[0] == group.size and block.failed is None:
         return list(pieces[0][1])
     return block.columns.merged(group.size, types_of(node.outputs), pieces, [])
@@ -138,23 +143,24 @@ def _for_one(interpreter: "Interpreter", node: Map, inputs: Sequence[Any], owner
 
 
 def _for_several(
-    interpreter: "Interpreter", node: Map, inputs: Sequence[Any], owners: Any
+    interpreter: "Interpreter", node: Map, inputs: Sequence[Any], owners: Any, families: Any
 ) -> Outcome:
     library, xp, columns = interpreter.library, interpreter.library.xp, interpreter.columns
     count, size = owners.shape[0], node.size
     assert isinstance(size, int)
     totals = Totals(library, node, count)
-    block = interpreter.block(count * size, size, totals)
+    numbers = library.arange(count * size)
+    block = interpreter.block(count * size, totals, library.take(families, numbers // size))
     joined = []
     for x, var, param in zip(inputs, node.inputs, node.body.params, strict=True):
         if var.type == param.type:
-            joined.append(columns.subset(x, var.type, library.take(owners, block.members // size)))
+            joined.append(columns.subset(x, var.type, library.take(owners, numbers // size)))
         elif is_batched(x, var.type):
             rows = columns.dense(columns.subset(x, var.type, owners))
             joined.append(xp.reshape(rows, (count * size, *param.type.sizes)))
         else:
             whole = x if param.type.shape else columns.dense(x)
-            joined.append(columns.subset(whole, param.type, block.members % size))
+            joined.append(columns.subset(whole, param.type, numbers % size))
     outputs = {}
     for n, column in enumerate(block.run(node.body, joined)):
         if n not in node.summed:

@@ -276,7 +276,9 @@ class _Stager:
             columns = [*map(joined, inputs, body.params, node.is_batched, differs)]
             running = mask & self.policy.running(status)
             lanes = ((running[:, None] if owners else running.any()) & counts).reshape(size)
-            policy = self.policy.inner(body, counts.size, has_owners=bool(owners))
+            policy = self.policy.inner(
+                body, counts.size, has_owners=bool(owners), is_caught=self.is_catching
+            )
             results, inner = stage(body, columns, lanes, policy, totals)
             if can_fail(node):
                 status = inherited(status, inner, shape, running, self.is_catching)

@@ -40,13 +40,13 @@ class Policy:
         checks = dict.fromkeys(n for n in body.walk() if isinstance(n, Check) and not n.recoverable)
         return cls({check: code for code, check in enumerate(checks)}, lanes if checks else 1)
 
-    def inner(self, body: Region, siblings: int, *, has_owners: bool) -> "Policy":
+    def inner(self, body: Region, siblings: int, *, has_owners: bool, is_caught: bool) -> "Policy":
         """For the lanes of an inner map. Each run of `siblings` has one of these as its owner."""
         if not (checks := list(_uncaught(body))):
             return replace(self, span=1)
-        # A failure that seemed to end an owner may never be reached, if an earlier one escapes.
-        is_final = has_owners and not any(check.recoverable for check in checks)
-        return replace(self, span=siblings * (self.span if is_final else 1))
+        # If its owner can recover from an earlier failure, a lane's own says nothing about others.
+        recovers = is_caught and any(check.recoverable for check in checks)
+        return replace(self, span=siblings * (self.span if has_owners and not recovers else 1))
 
     def start(self, lanes: Shape) -> Status:
         slots = {slot for check in self.codes for slot in _slots(check.inputs[1:])}

@@ -18,11 +18,14 @@ from loopwise._backends.kernel import Kernel, Shape
 from loopwise._errors import Location
 from loopwise._hosts.numpy import native_dtype
 from loopwise._ir.graph import TRUE, Constant, Region, Value
+from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.structured import Failure
 from loopwise._ir.types import DType
 from loopwise._locks import COMPILING
+from loopwise._trace import shaping
 from loopwise._trace.builder import active, emit
+from loopwise._trace.lifting import lifted
 from loopwise._trace.scalars import cast
 from loopwise._transforms.derivatives import build
 from loopwise._transforms.jvp import inline
@@ -84,17 +87,21 @@ def narrowed(kernel: Kernel, dtypes: Sequence[DType]) -> Kernel:
 def _checked(kernel: Kernel, dtypes: Sequence[DType]) -> Region:
     location = Location(f"<the results of {kernel.name}>", 1, kernel.name, "")
 
+    def fitting(dtype: DType, number: Value) -> list[Value]:
+        fits = emit(op.equal, cast(cast(number, dtype), number.type.dtype), number)
+        if kernel.options.on_error != "nan" and fits != TRUE:
+            failure = Failure(location, functools.partial(_does_not_fit, dtype))
+            active().append_check(fits, failure, [number])
+        return [fits]
+
     def body(*params: Value) -> list[Value]:
         results = inline(kernel.body, params)
         all_fit: Value = TRUE
         for result, dtype in zip(results, dtypes, strict=True):
-            if dtype.kind in "iu" and dtype != result.type.dtype:
-                fits = emit(op.equal, cast(cast(result, dtype), result.type.dtype), result)
+            if dtype.kind in "iu" and dtype != result.type.dtype and result.type.size:
+                (fits,) = lifted(functools.partial(fitting, dtype), result)
                 if kernel.options.on_error == "nan":
-                    all_fit = emit(op.bitwise_and, all_fit, fits)
-                elif fits != TRUE:
-                    failure = Failure(location, functools.partial(_does_not_fit, dtype))
-                    active().append_check(fits, failure, [result])
+                    all_fit = emit(op.bitwise_and, all_fit, shaping.reduce(arrays.reduce_min, fits))
         return [result if all_fit == TRUE else _unless(all_fit, result) for result in results]
 
     return build([param.type for param in kernel.body.params], body)
