@@ -9,9 +9,10 @@ import pytest
 import torch
 
 import loopwise as lw
-from loopwise._backends.eager import NumpyLibrary
-from loopwise._backends.eager_standard import EagerEngine, StandardLibrary
-from loopwise._backends.eager_torch import TorchEngine, TorchLibrary
+from loopwise._backends.eager.engine import EagerEngine
+from loopwise._backends.eager.library import NumpyLibrary
+from loopwise._backends.eager.standard import StandardLibrary
+from loopwise._backends.eager.torch import TorchEngine, TorchLibrary
 from loopwise._backends.kernel import NumpyEngine
 from loopwise._hosts import numpy as numpy_host
 from loopwise._ir.graph import Var
@@ -25,7 +26,9 @@ LIBRARIES = {
 }
 DTYPES = sorted(STORED, key=str)
 RUN_BY_BACKENDS = [
-    name for name, primitive in PRIMITIVES.items() if primitive not in primitives.DERIVATIVE_ONLY
+    name
+    for name, primitive in PRIMITIVES.items()
+    if primitive.is_elementwise and primitive not in primitives.DERIVATIVE_ONLY
 ]
 EITHER_ZERO = (primitives.maximum, primitives.minimum)
 
@@ -35,7 +38,7 @@ def uses(primitive):
     for dtype in DTYPES:
         own, index = Type(dtype), Type(INT64)
         signatures = [[own], [own] * 2, [own] * 3, [own, index], [Type(BOOL), own]]
-        signatures += [[Type(BOOL), own, own], [Type(dtype, (3, 4)), index, index]]
+        signatures += [[Type(BOOL), own, own]]
         for types, params in itertools.product(
             dict.fromkeys(map(tuple, signatures)), [{}, *({"dtype": each} for each in DTYPES)]
         ):
@@ -44,8 +47,7 @@ def uses(primitive):
                 node.define_outputs()
             except (GraphError, TypeError, IndexError):
                 continue
-            if (primitive is primitives.index) == any(type.shape for type in types):
-                yield node
+            yield node
 
 
 def edges(dtype):
@@ -76,8 +78,7 @@ def samples(dtype, rng, size=1000):
 
 def operands(node):
     rng = np.random.default_rng(0)
-    tables = [samples(x.type.dtype, rng, 6).reshape(3, 4) for x in node.inputs if x.type.shape]
-    dtypes = [x.type.dtype for x in node.inputs if not x.type.shape]
+    dtypes = [x.type.dtype for x in node.inputs]
     grids = np.meshgrid(*map(edges, dtypes))
     columns = [np.concatenate([grid.ravel(), samples(grid.dtype, rng)]) for grid in grids]
     columns = [
@@ -88,7 +89,7 @@ def operands(node):
     if node.primitive is primitives.cast and dtypes[0].kind == "f" and target.kind in "iu":
         wide, info = columns[0].astype(float), np.iinfo(target)
         columns = [columns[0][(info.min <= wide) & (wide < info.max)]]
-    return tables, columns
+    return columns
 
 
 def assert_agrees(node, actual, expected):
@@ -117,12 +118,12 @@ def test_every_primitive_in_every_dtype_means_what_it_does_in_numpy(library_name
         dtypes = [x.type.dtype for x in (*node.inputs, *node.outputs)]
         if FLOAT16 in dtypes and not hasattr(library.xp, "float16"):
             continue
-        tables, columns = operands(node)
+        columns = operands(node)
         # One value for all the elements is a column too, in any position.
         uniform = [column[-1] for column in columns]
         for inputs in (columns, uniform, [uniform[0], *(column[-9:] for column in columns[1:])]):
-            expected = np.asarray(NumpyLibrary().operation(node)(*tables, *inputs))
-            result = library.operation(node)(*map(library.from_numpy, [*tables, *inputs]))
+            expected = np.asarray(NumpyLibrary().elementwise(node)(*inputs))
+            result = library.elementwise(node)(*map(library.from_numpy, inputs))
             assert result.dtype == library.storage(dtypes[-1])
             actual = np.broadcast_to(library.to_numpy(result, dtypes[-1]), expected.shape)
             assert_agrees(node, actual, expected)
@@ -138,8 +139,8 @@ def test_fma_rounds_once_when_terms_cancel_or_the_result_is_subnormal(library_na
     a, b = np.append(a, np.ldexp(a, half)), np.append(b, np.ldexp(b, half - 3))
     c = -a * b * rng.choice([1, 0.5, 0, 1e-9, -1], a.size).astype(dtype)
     node = Apply(inputs=[Var(Type(a.dtype))] * 3, primitive=primitives.fma)
-    result = library.operation(node)(*map(library.from_numpy, (a, b, c)))
-    expected = NumpyLibrary().operation(node)(a, b, c)
+    result = library.elementwise(node)(*map(library.from_numpy, (a, b, c)))
+    expected = NumpyLibrary().elementwise(node)(a, b, c)
     np.testing.assert_array_equal(library.to_numpy(result, a.dtype), expected)
 
 
@@ -186,7 +187,7 @@ def count_down(n, x):
 @pytest.mark.parametrize("name", ["numpy", *LIBRARIES])
 def test_only_the_elements_that_need_an_operation_run_it(name, traced, monkeypatch):
     library = LIBRARIES.get(name, NumpyLibrary())
-    sizes, operation = {"sin": [], "cos": []}, type(library).operation
+    sizes, operation = {"sin": [], "cos": []}, type(library).elementwise
 
     def counting(self, node):
         def run(*columns):
@@ -196,7 +197,7 @@ def test_only_the_elements_that_need_an_operation_run_it(name, traced, monkeypat
 
         return run
 
-    monkeypatch.setattr(type(library), "operation", counting)
+    monkeypatch.setattr(type(library), "elementwise", counting)
     fresh = lw.elementwise(count_down.py_func, backend="numpy")
     kernel, arrays = traced(fresh, [0, 4, 1, 1, 2], [1.0, 1, -1, 1, -1])
     kernel.evaluate(NumpyEngine() if name == "numpy" else EagerEngine(library), arrays)
@@ -248,8 +249,8 @@ def test_an_engine_sums_the_gradients_of_broadcast_arrays_and_tables(engine, tra
     rng = np.random.default_rng(0)
     x, scale, table = rng.random((rows, 1, 5)), rng.random((3, 1)), rng.random((2, 4))
     kernel, arrays = traced(horner, x, scale, table=table)
-    for part in kernel.vjp((0, 1, 2), (0,)):
-        assert_same_as_numpy(engine, part.kernel, [*arrays, rng.random((rows, 3, 5))], 1e-13)
+    pullback = kernel.vjp((0, 1, 2), (0,))
+    assert_same_as_numpy(engine, pullback, [*arrays, rng.random((rows, 3, 5))], 1e-13)
 
 
 def test_torch_gives_the_same_bits_for_any_number_of_threads(traced):
@@ -263,10 +264,7 @@ def test_torch_gives_the_same_bits_for_any_number_of_threads(traced):
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            parts = kernel.vjp((0, 1, 2), (0,))
-            outputs = [
-                x for part in parts for x in part.kernel.evaluate(TorchEngine("cpu"), arrays)
-            ]
+            outputs = kernel.vjp((0, 1, 2), (0,)).evaluate(TorchEngine("cpu"), arrays)
             results.add(b"".join(output.numpy().tobytes() for output in outputs))
     finally:
         torch.set_num_threads(original)

@@ -15,7 +15,7 @@ from loopwise._backends.xla.namespace import JAX
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import PRIMITIVES
-from loopwise._ir.types import FLOAT32, FLOAT64, INT64, STORED, GraphError, Type
+from loopwise._ir.types import FLOAT32, FLOAT64, STORED, GraphError, Type
 from support import assert_matches_python
 
 DTYPES = sorted(STORED, key=str)
@@ -37,10 +37,6 @@ def samples(dtype):
 
 def uses(primitive):
     """Arguments and parameters for every choice of dtypes that it accepts."""
-    if primitive is op.index:
-        at = np.meshgrid(samples(INT64), samples(INT64))
-        yield from (([TABLE.astype(dtype), *at], {}) for dtype in DTYPES)
-        return
     signatures = [[a, *[b] * n] for a in DTYPES for b in DTYPES for n in (1, 2)]
     signatures += [[dtype] for dtype in DTYPES]
     choices = [{"dtype": d} for d in DTYPES] if primitive in (op.cast, op.bitcast) else [{}]
@@ -56,7 +52,7 @@ def uses(primitive):
             yield args, params
 
 
-@pytest.mark.parametrize("name", PRIMITIVES)
+@pytest.mark.parametrize("name", [name for name, each in PRIMITIVES.items() if each.is_elementwise])
 def test_primitive_means_what_it_does_in_numpy(name):
     primitive = PRIMITIVES[name]
     cases = list(uses(primitive))
@@ -227,8 +223,7 @@ WALKS = np.array([[0.5, 3, 20], [1.5, 7, 900]], np.float32), np.array([[0.5], [0
 def test_engine_gives_values_and_gradients_in_the_kernels_dtypes(x64):
     kernel, arrays = kernel_of(walk, *WALKS)
     weighted = [*arrays, np.ones((2, 3), np.float32)]
-    pullbacks = [(part.kernel, weighted) for part in kernel.vjp((0, 1, 2), (0,))]
-    for each, inputs in [(kernel, arrays), *pullbacks]:
+    for each, inputs in [(kernel, arrays), (kernel.vjp((0, 1, 2), (0,)), weighted)]:
         with jax.enable_x64(x64):
             results = in_jit(each, inputs)
         for actual, expected in zip(results, each.run(inputs), strict=True):
@@ -241,15 +236,15 @@ def test_engine_turns_failures_into_nan(on_error):
     kernel, arrays = kernel_of(walk, x, np.float32(0.5), max_steps=10, on_error=on_error)
     total, steps = in_jit(kernel, arrays)
     assert np.isnan(total).tolist() == [True, False, True] and steps.tolist() == [0, 2, 0]
-    (gathers,) = kernel.vjp((2,), (0,))
-    assert np.isnan(in_jit(gathers.kernel, [*arrays, np.ones(3, np.float32)])).all()
+    pullback = kernel.vjp((2,), (0,))
+    assert np.isnan(in_jit(pullback, [*arrays, np.ones(3, np.float32)])).all()
 
 
 def test_engine_on_no_elements():
     kernel, arrays = kernel_of(walk, np.ones((0, 2), np.float32), np.float32(0.5))
     assert [result.shape for result in in_jit(kernel, arrays)] == [(0, 2), (0, 2)]
-    (gathers,) = kernel.vjp((2,), (0,))
-    assert not in_jit(gathers.kernel, [*arrays, arrays[0]])[0].any()
+    pullback = kernel.vjp((2,), (0,))
+    assert not in_jit(pullback, [*arrays, arrays[0]])[0].any()
 
 
 def test_sums_accumulate_in_float64():

@@ -34,9 +34,6 @@ class Host(Protocol):
     def call(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
         """Run a kernel as one of the library's own operations, with its derivatives."""
 
-    def stack(self, arrays: Sequence[Any]) -> Any:
-        """Along a new last axis."""
-
     def move_axis(self, array: Any, source: int, destination: int) -> Any:
         """As one of the library's own operations, with its derivatives."""
 

@@ -63,11 +63,6 @@ class ArrayApiHost:
         copies = [array if _is_numpy(array) else self.to_numpy(array) for array in arrays]
         return [library.from_numpy(output) for output in kernel.run(copies)]
 
-    def stack(self, arrays: Sequence[Any]) -> Any:
-        library = _library_of(arrays)
-        converted = [library.from_numpy(array) if _is_numpy(array) else array for array in arrays]
-        return library.xp.stack(converted, axis=-1)
-
     def move_axis(self, array: Any, source: int, destination: int) -> Any:
         return array.__array_namespace__().moveaxis(array, source, destination)
 

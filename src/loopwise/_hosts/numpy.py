@@ -89,9 +89,6 @@ class NumpyHost:
     def call(self, kernel: Kernel, arrays: Sequence[Array]) -> list[Any]:
         return [each if each.ndim else each[()] for each in kernel.run(arrays)]
 
-    def stack(self, arrays: Sequence[Array]) -> Array:
-        return np.stack(arrays, axis=-1)
-
     def move_axis(self, array: Array, source: int, destination: int) -> Array:
         return np.moveaxis(array, source, destination)
 

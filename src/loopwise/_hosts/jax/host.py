@@ -39,9 +39,6 @@ class JaxHost:
         pairs = zip(outputs, kernel.output_dtypes, strict=True)
         return [each.astype(jnp.bfloat16) if dtype == FLOAT32 else each for each, dtype in pairs]
 
-    def stack(self, arrays: Sequence[Any]) -> Any:
-        return jnp.stack(arrays, axis=-1)
-
     def move_axis(self, array: Any, source: int, destination: int) -> Any:
         return jnp.moveaxis(array, source, destination)
 

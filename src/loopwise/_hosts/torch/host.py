@@ -33,9 +33,6 @@ class TorchHost:
             return running.run_in_memory(kernel, arrays)
         return autograd.apply(kernel, [as_tensor(each, device) for each in arrays])
 
-    def stack(self, arrays: Sequence[Tensor]) -> Tensor:
-        return torch.stack(list(arrays), dim=-1)
-
     def move_axis(self, array: Tensor, source: int, destination: int) -> Tensor:
         return array.movedim(source, destination)
 
