@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopwise._api.cores import outermost
+from loopwise._api.cores import SCALARS, outermost
 from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
 from loopwise._api.regions import is_weak
@@ -71,6 +71,7 @@ def _trace_kernel(
 ) -> Trace:
     outside, compute_dtype = session.outside, request.options.compute_dtype
     cores = arguments.parameters.cores
+    session.is_elementwise = cores is SCALARS
     kinds = [
         Kind(t.dtype, t.weak and not core)
         for t, core in zip(arguments.types, arguments.cores, strict=True)

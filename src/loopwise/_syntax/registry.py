@@ -25,7 +25,9 @@ Implementation = Callable[..., Any]
 _REPEATABLE: dict[Any, Implementation] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 
 
-def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Implementation:
+def entry(
+    op: Any, on_traced: Implementation, *, is_numpy: bool = False, is_xp: bool = False
+) -> Implementation:
     """Use `op` itself wherever it means the same, and `on_traced` elsewhere."""
 
     def implementation(*args: Any, **kwargs: Any) -> Any:
@@ -35,7 +37,8 @@ def entry(op: Any, on_traced: Implementation, *, is_numpy: bool = False) -> Impl
         lazy = Table | iteration.Part if is_numpy else Table | Iterator | range
         if is_traced(given) or any(isinstance(each, lazy) for each in given):
             return traced_call(describe(op), on_traced, args, kwargs)
-        if op in NUMPY_CREATION:
+        # Among scalars, NumPy's array is a table, which is better made once than for each element.
+        if op in NUMPY_CREATION and (is_xp or not current().is_elementwise):
             large = local_arrays.if_large(lambda: on_traced(*args, **kwargs))
             if large is not None:
                 return large

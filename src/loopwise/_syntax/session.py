@@ -92,6 +92,7 @@ class Session(Builder):
         # Local arrays are traced as soon as that keeps the graph small, unless that has failed.
         self.prefers_concrete = prefers_concrete
         self.has_traced_early = False
+        self.is_elementwise = False
 
     def at(self, frame: Frame, node: Any) -> None:
         if not frame.source.is_library:

@@ -75,7 +75,7 @@ _IN_NUMPY: dict[str, Implementation] = {
 
 def dispatched(on_traced: Implementation, in_numpy: Implementation) -> Implementation:
     """Other libraries' arrays are compiled for, which keeps their devices and derivatives."""
-    in_trace = registry.entry(in_numpy, on_traced, is_numpy=True)
+    in_trace = registry.entry(in_numpy, on_traced, is_numpy=True, is_xp=True)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get():
