@@ -243,7 +243,8 @@ class _Simplifier:
             never_changes = result in (initial, param)
             if never_changes and not isinstance(initial, Undefined):
                 self.known[param] = self.known[output] = initial
-        rebuilt = self.append(replace(node, inputs=inputs, body=self.nested(body, values)))
+        copy = replace(node, inputs=inputs, body=self.nested(body, values))
+        rebuilt = _without_repeats(copy, self.append(copy))
         for param in body.params:
             self.known.pop(param, None)
         return [self.known.pop(old, new) for old, new in zip(node.outputs, rebuilt, strict=True)]
@@ -274,13 +275,24 @@ class _Simplifier:
         return self.append(replace(node, inputs=inputs, body=self.rare_bodies[node.body]))
 
 
+def _without_repeats(loop: Loop, outputs: Sequence[Var]) -> list[Var]:
+    """After `return x` in a loop, the result starts undefined and ends as `x` does, so it is `x`."""
+    slots = list(zip(loop.inputs[1:], loop.body.results, outputs, strict=True))
+    defined = {result: out for start, result, out in slots if not isinstance(start, Undefined)}
+    return [
+        defined.get(result, output) if isinstance(start, Undefined) else output
+        for start, result, output in slots
+    ]
+
+
 def _look_up(old: Sequence[Value], values: Values) -> list[Value]:
     return [values.get(value, value) if isinstance(value, Var) else value for value in old]
 
 
 def _differ(pair: tuple[Value, Value]) -> bool:
     """Whether these are two arrays, which a select would copy where a branch need not."""
-    return bool(pair[0].type.shape) and pair[0] != pair[1]
+    is_free = pair[0] == pair[1] or any(isinstance(each, Undefined) for each in pair)
+    return bool(pair[0].type.shape) and not is_free
 
 
 def is_cheap(arm: Region) -> bool:
