@@ -13,7 +13,7 @@ LOOP_TIME_TARGET = 8
 LENGTHS, TRIPS = (1000, 1_000_000), (1000, 1_000_000)
 COMPILE_GROWTH_TARGET = 1.5
 
-SLOTS = 20_000, 320_000
+SLOTS = 100_000, 1_600_000
 SLOT_GROWTH_TARGET = 3  # room for leaving the cache; a copy for each write would make it 16
 ROUNDS = 5
 
