@@ -20,7 +20,7 @@ class Maker:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.rows = self.random.choice([2, 3, 9, 17, 70])
+        self.rows = self.random.choice([2, 3, 9, 17, 67])
         self.columns = self.random.choice([self.rows, 5, 131])
         self.shapes = [(), (self.columns,), (self.rows, self.columns)]
         self.depth = 0
@@ -115,6 +115,8 @@ class Maker:
         return branch(condition, *[lambda: self.block(pool, ranks, 2)] * 2)
 
     def map(self, pool):
+        if self.depth > 1 and self.rows > 9:  # which the interpreter would take long over
+            return self.branch(pool)
         inputs = [self.pick(pool, 2), self.integer(pool, (self.rows,))]
         summed = self.random.choice([(), (1,)])
         ranks = [1, 1 if summed else 0]

@@ -1,11 +1,10 @@
 """Estimates of a loop program's work, which decide where lanes go and when to poll."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from loopwise._codegen.memory import Access, Allocate, Product, is_independent, trip_count
-from loopwise._ir.graph import Node, Region
+from loopwise._ir.graph import Node, Region, Value
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Loop
 from loopwise._ir.types import DType
@@ -13,7 +12,7 @@ from loopwise._ir.types import DType
 _BETWEEN_POLLS = 2**20
 _USUAL_TRIPS = 16  # of a loop that decides for itself
 _LANES_GAIN = 8  # a guess that no CPU changes, so that the order of a sum is the same on all
-_MOST_SCRATCH_TO_REPEAT = 2**22  # for each lane
+_MOST_SCRATCH_FOR_LANES = 2**25  # bytes, for all together
 _VECTORS_IN_FLIGHT = 2  # hides the latency of one vector's chain of operations behind another's
 _MOST_LANES = 64
 
@@ -36,13 +35,14 @@ def lane_count(body: Region, operands: list[DType], vectors: Vectors) -> int:
     carried = max((len(set(body.params[1:]) & set(body.uses())) for body in loops), default=0)
     # Spilling a loop's state, as that of a derivative can, costs more than latency does.
     count = _VECTORS_IN_FLIGHT if _VECTORS_IN_FLIGHT * carried < vectors.registers else 1
-    return min(count * vectors.bits // (8 * widest), _MOST_LANES)
+    affordable = max(_MOST_SCRATCH_FOR_LANES >> _scratch(nodes).bit_length(), _LANES_GAIN)
+    return min(count * vectors.bits // (8 * widest), _MOST_LANES, affordable)
 
 
 def is_brief(node: Loop) -> bool:
     """Whether a loop is sure to end so soon that it need not poll."""
     trips = trip_count(node)
-    return trips is not None and trips * fuel(node.body.nodes) <= _BETWEEN_POLLS
+    return trips is not None and trips * (fuel(node.body.nodes) + 1) <= _BETWEEN_POLLS
 
 
 def fuel(nodes: Iterable[Node]) -> int:
@@ -52,7 +52,7 @@ def fuel(nodes: Iterable[Node]) -> int:
         inner = sum(fuel(region.nodes) for region in node.regions)
         if isinstance(node, Loop) and (trips := trip_count(node)) is not None:
             whole = trips * (inner + 1)
-            inner = whole if trips * inner <= _BETWEEN_POLLS else inner
+            inner = whole if whole <= _BETWEEN_POLLS else inner
         total += _own_cost(node) + inner
     return total
 
@@ -64,7 +64,8 @@ def _own_cost(node: Node) -> int:
         case Access():
             return len(node.offsets)
         case Product():
-            return math.prod(node.sizes) // 16
+            rows, terms, columns = node.sizes
+            return rows * terms * columns // 16 + terms * (rows + columns) // 4
     return 2
 
 
@@ -78,14 +79,34 @@ def work(nodes: Iterable[Node], usual_trips: int = _USUAL_TRIPS) -> Work:
     for node in nodes:
         serial += _own_cost(node)
         for region in node.regions:
-            trips = trip_count(node) if isinstance(node, Loop) else 1
-            trips = usual_trips if trips is None else trips
-            inner = work(region.nodes, usual_trips)
+            trips, inner = _trips(node, usual_trips), work(region.nodes, usual_trips)
             if is_independent(node) and trips >= _LANES_GAIN:
-                inner = Work(0, sum(inner))
+                apart = _accesses_apart(region, region.params[0], usual_trips)
+                inner = Work(apart, sum(inner) - apart)
             serial += trips * inner.serial
             independent += trips * inner.independent
     return Work(serial, independent)
+
+
+def _accesses_apart(region: Region, step: Value, usual_trips: int) -> int:
+    """Those that lanes would make one by one, since their entries are not neighbours."""
+    count = 0
+    for node in region.nodes:
+        if isinstance(node, Access):
+            stride = sum(by for index, by in node.terms if index is step)
+            count += len(node.offsets) * (stride not in (0, node.dtype.itemsize))
+        inner = (_accesses_apart(each, step, usual_trips) for each in node.regions)
+        count += _trips(node, usual_trips) * sum(inner)
+    return count
+
+
+def _trips(node: Node, usual: int) -> int:
+    trips = trip_count(node) if isinstance(node, Loop) else 1
+    return usual if trips is None else trips
+
+
+def _scratch(nodes: Iterable[Node]) -> int:
+    return sum(node.size for node in nodes if isinstance(node, Allocate))
 
 
 def wants_lanes_inside(body: Region) -> bool:
@@ -93,7 +114,7 @@ def wants_lanes_inside(body: Region) -> bool:
     nodes = list(body.walk())
     if any(isinstance(node, Product) for node in nodes):
         return True
-    if sum(node.size for node in nodes if isinstance(node, Allocate)) > _MOST_SCRATCH_TO_REPEAT:
+    if _scratch(nodes) * _LANES_GAIN > _MOST_SCRATCH_FOR_LANES:
         return True
     estimate = work(body.nodes)
     return estimate.independent > _LANES_GAIN * estimate.serial

@@ -59,7 +59,11 @@ class Lowered:
         self.program: LoopProgram = loop_program(node, strides, has_blas=bool(self.matmul_loops))
         self.vectors = work.Vectors(target.vector_bits, target.registers)
 
+        # Lanes and blocks decide the order of a sum, which strides must not change.
         program = self.program
+        if node.summed and strides:
+            program = loop_program(node, (), has_blas=bool(self.matmul_loops))
+        self.estimate = work.work(program.body.nodes, usual_trips=1)
         operands = [*program.batched, *(result.type for result in program.body.results)]
         self.lanes = 0
         if program.batched and not work.wants_lanes_inside(program.body):
@@ -84,7 +88,7 @@ class Lowered:
 
 class Code:
     def __init__(self, lowered: Lowered, lanes: int) -> None:
-        node, program = lowered.node, lowered.program
+        node, estimate = lowered.node, lowered.estimate
         choices = lanes, node.is_batched, node.summed, lowered.strides, bool(lowered.matmul_loops)
         key = f"{choices}\n{format_program(node.body)}"
         text = functools.partial(lowered.text, lanes)
@@ -94,7 +98,6 @@ class Code:
         self.totals_size: int = needs[1]
         self.lanes, self.has_sums = max(lanes, 1), bool(node.summed)
         self.matmul_loops = lowered.matmul_loops
-        estimate = work.work(program.body.nodes, usual_trips=1)
         independent = estimate.independent // (1 if lanes else 8)
         # The least that a vector is likely to burn.
         self.fuel = estimate.serial + independent + len(node.inputs) + len(node.outputs)

@@ -47,7 +47,9 @@ class NativeExecutable:
 
     def code(self, arrays: list[Array], size: int) -> Code:
         cores = ((arrays[n], self.roles.ranks[n]) for n in self.roles.cores)
-        return self._lower(tuple(_core_strides(*pair) for pair in cores)).code(size)
+        is_packed = all(arrays[n].flags.c_contiguous for n in self.roles.cores)
+        strides = () if is_packed else tuple(_core_strides(*pair) for pair in cores)
+        return self._lower(strides).code(size)
 
     def run(self, batch: Batch, threads: int | None) -> Failed | None:
         arrays, size = context.arrays_of(batch), math.prod(batch.shape)

@@ -37,10 +37,10 @@ class LoopProgram(NamedTuple):
         return [[next(rest) for _ in group] for group in groups]
 
 
-def loop_program(node: Map, strides: Sequence[Shape] | None, *, has_blas: bool) -> LoopProgram:
-    """`strides` are those of each core among the inputs and stacked results, if not packed."""
+def loop_program(node: Map, strides: Sequence[Shape], *, has_blas: bool) -> LoopProgram:
+    """`strides` are those of each core among the inputs and stacked results, unless all are packed."""
     node = replace(node, body=unroll(node))
-    lowering, layouts, params = Lowering(node.body, has_blas=has_blas), iter(strides or ()), []
+    lowering, layouts, params = Lowering(node.body, has_blas=has_blas), iter(strides), []
 
     def core(type: Type) -> View:
         params.append(Var(MEMORY))

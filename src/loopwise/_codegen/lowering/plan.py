@@ -1,5 +1,6 @@
 """What is decided about arrays before they are lowered. None of it changes a bit of a result."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
@@ -11,8 +12,10 @@ from loopwise._ir.ops.structured import Loop, Map
 
 WRITES = (arrays.update, arrays.accumulate)
 
-SIZES_IN_REGISTERS = (128, 64, 32, 16)
-_MOST_INSTRUCTIONS = 16_000  # before folding, which leaves a second or two of compiling
+# For each size, the instructions that it may lead to. About 8,000 take a second to compile, and
+# the larger arrays gain the least, since they are spilled anyway.
+_BUDGETS = {128: 1500, 64: 3000, 32: 5000, 16: 12_000, 9: 16_000, 4: math.inf}
+MOST_IN_REGISTERS = max(_BUDGETS)
 _PRODUCTS_PER_ENTRY = 8
 
 
@@ -20,9 +23,9 @@ def most_in_registers(body: Region) -> int:
     """The size up to which an array is separate scalars: as large as compile time allows."""
     nodes = [n for n in body.walk() if isinstance(n, Apply) and _computes(n)]
     sizes = [(max(x.type.size for x in (*node.inputs, *node.outputs)), node) for node in nodes]
-    for most in SIZES_IN_REGISTERS:
+    for most, budget in _BUDGETS.items():
         unrolled = (node for size, node in sizes if size <= most)
-        if sum(volume(node) * _instructions(node) for node in unrolled) <= _MOST_INSTRUCTIONS:
+        if sum(volume(node) * _instructions(node) for node in unrolled) <= budget:
             break
     return most
 
@@ -38,7 +41,7 @@ def _computes(node: Apply) -> bool:
 
 def _instructions(node: Apply) -> int:
     """Division and square roots are slow, but short."""
-    return node.primitive.cost if node.primitive.cost > 15 else 1
+    return 2 * node.primitive.cost if node.primitive.cost > 15 else 1
 
 
 def written_at_traced_indices(body: Region) -> set[Value]:
@@ -77,18 +80,20 @@ def used_by_several_loops(region: Region) -> set[Value]:
 
 def origins(region: Region, result: Value) -> Iterator[Value]:
     """The enclosing values that a result may be, but for writes that can be done in place."""
-    if not isinstance(result, Var):
-        return
-    node = next((node for node in reversed(region.nodes) if result in node.outputs), None)
-    if node is None:
-        yield result
-    elif isinstance(node, Apply):
-        if node.primitive in (*WRITES, arrays.reshape):
-            yield from origins(region, node.inputs[0])
-    elif isinstance(node, Loop):
-        yield from origins(region, node.inputs[node.outputs.index(result) + 1])
-    elif not isinstance(node, Map):
-        position = node.outputs.index(result)
-        found = (x for inner in node.regions for x in origins(inner, inner.results[position]))
-        for value in dict.fromkeys(found):
-            yield from origins(region, value)
+    wanted = {result: None}  # an ordered set, so that the code is the same in every run
+    for node in reversed(region.nodes):
+        for position, output in enumerate(node.outputs):
+            if output in wanted:
+                del wanted[output]
+                wanted.update(dict.fromkeys(_sources(node, position)))
+    return iter(wanted)
+
+
+def _sources(node: Node, position: int) -> list[Value]:
+    if isinstance(node, Apply):
+        keeps_memory = node.primitive in (*WRITES, arrays.reshape, arrays.transpose)
+        return [node.inputs[0]] if keeps_memory else []
+    if isinstance(node, Loop):
+        return [node.inputs[position + 1]]
+    arms = () if isinstance(node, Map) else node.regions
+    return [value for arm in arms for value in origins(arm, arm.results[position])]

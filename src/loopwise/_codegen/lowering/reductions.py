@@ -35,7 +35,7 @@ def reduction(scope: Scope, node: Apply) -> Array:
     if not node.inputs[0].type.size:
         return forms.filled(Constant(0, x.dtype), output.type.sizes)
     while pending:
-        axis = max(pending, key=x.shape.__getitem__)
+        axis = max(reversed(pending), key=x.shape.__getitem__)
         pending = [other - (other > axis) for other in pending if other != axis]
         x = reduce_axis(scope, operation, x, axis, None if pending else output, node.inputs)
     return x

@@ -7,6 +7,7 @@ from dataclasses import replace
 from loopwise._codegen.lowering import arrays as forms
 from loopwise._codegen.lowering import plan, products, reductions, windows
 from loopwise._codegen.lowering.arrays import Array, Axis, Entries, Formula, View
+from loopwise._codegen.lowering.ordering import reads_first
 from loopwise._codegen.lowering.reductions import PARTIALS
 from loopwise._codegen.lowering.scope import Scope, elementwise
 from loopwise._codegen.lowering.writer import Position, Writer
@@ -50,6 +51,7 @@ class Lowering:
         outer: Scope | None = None,
     ) -> list[Value]:
         """Write the results that have targets, and return the scalars of the others."""
+        region = reads_first(region)
         scope = Scope(self.w, self.most, region, targets, outer)
         for param, value in zip(region.params, params, strict=True):
             scope.bind(param, value)

@@ -45,6 +45,8 @@ class Scope:
         for position, node in enumerate(region.nodes):
             self._last_uses.update((x, position) for x in plan.used_values(node) if x.type.shape)
         self._last_uses.update((x, len(region.nodes)) for x in region.results if x.type.shape)
+        # Those that read memory, and so may stand in the way of a write.
+        self._watched = [x for x in self._last_uses if isinstance(x, Var) and x in self.values]
         self._shared = plan.used_by_several_loops(region) if self._last_uses else set()
         # An element's output is scattered across lanes, so small work is better done in scratch.
         self._wishes = _wishes(region, targets, smallest=1 if outer else most + 1)
@@ -89,6 +91,8 @@ class Scope:
         elif x.depth > _DEEPEST_FORMULA or (x.depth and var in self._shared):
             x = self.stored(x, var)
         self.values[var] = x
+        if not isinstance(x, Var | Constant) and x.reads:
+            self._watched.append(var)
 
     def is_small(self, shape: Shape) -> bool:
         return math.prod(shape) <= self.most
@@ -173,10 +177,10 @@ class Scope:
         return view if view and self._may_write(view) and not self._readers(view, pending) else None
 
     def _readers(self, view: View, pending: Iterable[Value]) -> list[Var]:
-        later = (value for value, last in self._last_uses.items() if last > self._now)
+        self._watched = [x for x in self._watched if self._last_uses.get(x, -1) > self._now]
         return [
             var
-            for var in dict.fromkeys([*later, *pending])
+            for var in dict.fromkeys([*self._watched, *pending])
             if isinstance(var, Var) and var.type.shape and var in self.values
             if view.memory in forms.memories(self.array(var))
         ]

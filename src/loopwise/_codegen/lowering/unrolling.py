@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from loopwise._codegen.lowering.plan import SIZES_IN_REGISTERS, WRITES
+from loopwise._codegen.lowering.plan import MOST_IN_REGISTERS, WRITES
 from loopwise._codegen.lowering.writer import integer
 from loopwise._codegen.memory import trip_count
 from loopwise._ir.flow import cost
@@ -70,5 +70,5 @@ class _Unroller:
         is_table = node.primitive is arrays.index and (
             array in self.tables or not isinstance(array, Var)
         )
-        is_small = array.type.size <= SIZES_IN_REGISTERS[0]
+        is_small = array.type.size <= MOST_IN_REGISTERS
         return is_small and not is_table and any(isinstance(index, Var) for index in indices)
