@@ -103,7 +103,7 @@ def test_sums_count_each_term_once_on_any_threads(size, trips, entries):
     gradients = []
     for threads in (1, 2, 5):
         g = lw.elementwise(f, threads=threads)
-        _, pullback = lw.vjp(lambda t, s: g(k, weight, table=t, scale=s), np.ones(entries), 1.0)  # noqa: B023
+        _, pullback = lw.vjp(lambda t, s: g(k, weight, table=t, scale=s), np.ones(entries), 1.0)
         gradients.append(np.append(*pullback(np.ones(size))))
     expected = trips * np.append(np.bincount(k, weight, entries), weight.sum())
     np.testing.assert_allclose(gradients[0], expected, rtol=1e-9)
@@ -153,3 +153,39 @@ def test_inside_jax_jit():
             np.testing.assert_allclose(gradient, (np.cosh(x @ weights.T) ** -2).T @ x, rtol=1e-10)
         with pytest.raises(jax.errors.JaxRuntimeError, match="MemoryError"):
             jax.jit(with_slots(2**50))(np.arange(3)).block_until_ready()
+
+
+def filled_with_jumps(x):
+    slots = np.zeros_like(x)
+    for n in range(len(x)):
+        if x[n] < 0.3:
+            continue
+        while slots[n] < 1:
+            slots[n] += x[n] + 0.5 * slots[n - 1]
+    return slots.sum()
+
+
+def filled_and_read_late(x):
+    def step(n, old):
+        new = lw.xp.at(old)[n].set(x[n])
+        return lw.xp.at(new)[n - 1].add(old[n - 1])
+
+    return lw.fori_loop(1, len(x), step, np.zeros_like(x)).sum()
+
+
+def filled_through_a_view(x):
+    slots = x.copy()
+    columns = slots.reshape(-1, 4).T
+    for n in range(len(x) // 4):
+        if x[n] > 0.5:
+            columns[1, n] = x[n] ** 2
+        else:
+            slots[n], slots[n + 1] = slots[n + 1], slots[n]
+    return slots @ x
+
+
+@pytest.mark.parametrize("fill", [filled_with_jumps, filled_and_read_late, filled_through_a_view])
+def test_filling_slots_makes_no_copy(fill):
+    x, compiled = RANDOM.random(400), lw.jit(fill)
+    np.testing.assert_allclose(compiled(x), fill(x), rtol=1e-13)
+    assert compiled.explain(x)._executable._lower().code(1).scratch_size < 2 * x.nbytes

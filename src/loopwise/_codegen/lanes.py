@@ -191,7 +191,11 @@ class Lanes:
         f = self.f
         pairs = zip(node.inputs[::2], node.inputs[1::2], strict=True)
         operands = [f.offset(self.memory(x).address, "i8", self.get(at)) for x, at in pairs]
-        arguments: tuple[Sequence[Operand], ...] = operands, [1, *node.sizes], [0, 0, 0, *node.strides]
+        arguments: tuple[Sequence[Operand], ...] = (
+            operands,
+            [1, *node.sizes],
+            [0, 0, 0, *node.strides],
+        )
         loop = f.word(self.supervisor.context, MATMUL_LOOPS[node.dtype], "ptr")
         self.supervisor.poll(0)
         with f.when(mask):

@@ -29,7 +29,11 @@ _MADV_HUGEPAGE = 14
 
 def runtime_text(triple: str) -> str:
     functions = _work(), _find_scratch(triple), _kernel(triple), _transfer(), _copy(), _report()
-    declarations = "declare ptr @malloc(i64)", "declare void @free(ptr)", "declare i32 @madvise(ptr, i64, i32)"
+    declarations = (
+        "declare ptr @malloc(i64)",
+        "declare void @free(ptr)",
+        "declare i32 @madvise(ptr, i64, i32)",
+    )
     return "\n".join([*declarations, *map(str, functions), RARELY, ""])
 
 

@@ -38,7 +38,7 @@ class LoopProgram(NamedTuple):
 
 
 def loop_program(node: Map, strides: Sequence[Shape], *, has_blas: bool) -> LoopProgram:
-    """`strides` are those of each core among the inputs and stacked results, unless all are packed."""
+    """`strides` are those of each core among the inputs and stacked results; none if all packed."""
     node = replace(node, body=unroll(node))
     lowering, layouts, params = Lowering(node.body, has_blas=has_blas), iter(strides), []
 
