@@ -184,7 +184,7 @@ def tangle(rng, values, depth):
     return [a, b, x]
 
 
-@pytest.mark.parametrize(("backend", "count"), [("numpy", 150), ("torch", 20), ("jax", 6)])
+@pytest.mark.parametrize(("backend", "count"), [("numpy", 150), ("torch", 20), ("standard", 5), ("jax", 6)])
 def test_writes_in_place_never_show_through_another_value(backend, count):
     for seed in range(count):
         rng = np.random.default_rng(seed)

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from array_cases import WEIGHTS, differences, in_numpy, peak, settle, smooth
+from array_cases import X as ROWS
 from derivative_cases import kepler
 
 CPU, OTHER = xps.Device("CPU_DEVICE"), xps.Device("device1")
@@ -175,3 +177,37 @@ def test_no_other_library_is_needed():
         "assert not {'array_api_compat', 'torch', 'jax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_cores_that_broadcast_and_trees(device):
+    x, scales = xps.asarray(ROWS[:, None], device=device), np.array([1.0, 2.0])
+    position, rest = peak(x, scales)
+    expected = np.where(ROWS.max(1, keepdims=True) == ROWS, 0, ROWS)[:, None] * scales[:, None]
+    assert_is(position, np.repeat(ROWS.argmax(1)[:, None], 2, 1), device)
+    assert_is(rest["values"], expected, device)
+    assert_is(x, ROWS[:, None], device)
+
+
+def test_gradient_of_shared_weights(device):
+    x, weights = (xps.asarray(each, device=device) for each in (ROWS, WEIGHTS))
+    result, pullback = lw.vjp(settle, x, weights)
+    assert_is(result, in_numpy(settle, ROWS, WEIGHTS), device)
+    expected = differences(lambda weights: in_numpy(settle, ROWS, weights).sum(), WEIGHTS)
+    assert_is(pullback(xps.ones_like(result))[1], expected, device, 1e-6)
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_whole_arrays_with_or_without_item_assignment(device, is_writable, monkeypatch):
+    if not is_writable:
+        monkeypatch.setattr(ARRAY, "__setitem__", None)
+    parameters, xs = {"weights": WEIGHTS, "gain": 0.7}, xps.asarray(ROWS, device=device)
+    assert_is(smooth(xs, parameters), smooth.py_func(ROWS, parameters), device)
+    assert_is(lw.scan(lambda a, b: (a + b,) * 2, xs[0, :] * 0, xs)[1], ROWS.cumsum(0), device)
+    assert_is(lw.vmap(lambda column: column[::4], 1, 1)(xs), ROWS[::4], device)
+
+
+def test_an_element_with_a_core_fails(device):
+    pick = lw.blockwise("(n),()")(lambda x, i: x[i])
+    with pytest.raises(IndexError) as caught:
+        pick(xps.asarray(ROWS, device=device), xps.asarray([0, -6, 6, 7], device=device))
+    assert caught.value.index == (2,)

@@ -209,12 +209,17 @@ class Window:
         return xp.take(order, after - 1, axis=0)
 
 
+def tight_slice(part: range) -> slice:
+    """The standard allows no stop that is out of range."""
+    stop = part[-1] + (1 if part.step > 0 else -1) if part else part.start
+    return arrays.as_slice(range(part.start, stop, part.step))
+
+
 def indexed_first(xp: Any, x: Any, places: Places) -> tuple[Any, tuple[Any, ...]]:
     """A view with the slices taken and the indexed axes first, and the indices for those."""
     is_slice = [isinstance(at, range) for at in places]
     if any(is_slice):
-        pairs = zip(places, is_slice, strict=True)
-        x = x[tuple(arrays.as_slice(at if own else None) for at, own in pairs)]
+        x = x[tuple(tight_slice(at) if isinstance(at, range) else slice(None) for at in places)]
         if is_slice != sorted(is_slice):
             x = xp.permute_dims(x, tuple(sorted(range(x.ndim), key=is_slice.__getitem__)))
     return x, tuple(at for at in places if not isinstance(at, range))

@@ -1,7 +1,7 @@
 """An Array API library for the interpreter, with only the standard's functions.
 
-The standard cannot write to chosen places, and some arrays cannot be written at all, so whatever
-would be scattered is sorted and then read.
+The standard cannot write through an array of indices, and some arrays cannot be written at all, so
+whatever would be scattered is sorted and then read.
 """
 
 import functools
@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from loopwise._backends.batching import Places, indexed_first, sum_of_rows
+from loopwise._backends.batching import Places, indexed_first, sum_of_rows, tight_slice
 from loopwise._backends.eager.library import Piece
 from loopwise._backends.eager.operations import Booleans, Floats, Integers, Operations
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops.primitive import Apply, Primitive
-from loopwise._ir.types import FLOAT32, FLOAT64, INT64, DType, Shape, Type
+from loopwise._ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape, Type
 
 
 class _StandardFloats(Floats):
@@ -72,6 +72,14 @@ class StandardLibrary:
             return FLOAT32
         return FLOAT64
 
+    @functools.cached_property
+    def _is_writable(self) -> bool:
+        try:
+            self.zeros((1,), BOOL)[0] = True
+        except (TypeError, ValueError, RuntimeError):
+            return False
+        return True
+
     def as_column(self, array: Any, dtype: DType) -> Any:
         """A caller's array, as the interpreter holds it."""
         return self.from_numpy(array) if isinstance(array, np.ndarray | np.generic) else array
@@ -121,7 +129,7 @@ class StandardLibrary:
         return self.xp.arange(size, dtype=self.storage(INT64), device=self.device)
 
     def copy(self, column: Any) -> Any:
-        return column  # nothing is ever written to
+        return self.xp.asarray(column, copy=True) if self._is_writable else column
 
     def coincide(self, a: Any, b: Any) -> bool:
         return False
@@ -174,7 +182,10 @@ class StandardLibrary:
         return self.take(self.xp.reshape(view, (rows, *view.shape[len(at) :])), position)
 
     def put(self, x: Any, places: Places, values: Any) -> Any:
-        return self._scatter(x, places, values, adds=False)
+        if not self._is_writable or any(not isinstance(at, range) and at.ndim for at in places):
+            return self._scatter(x, places, values, adds=False)
+        x[tuple(tight_slice(at) if isinstance(at, range) else int(at) for at in places)] = values
+        return x
 
     def add(self, x: Any, places: Places, values: Any, is_distinct: bool) -> Any:
         if is_distinct:
