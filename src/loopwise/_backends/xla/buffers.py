@@ -5,12 +5,25 @@ A lane that is masked off finds such an array as it left it, so no select has to
 
 from collections.abc import Set
 
+from loopwise._backends.analysis import own_nodes
+from loopwise._ir.flow import closure, copies
 from loopwise._ir.graph import Node, Region, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Loop
 
 _WORTH_MASKING = 32  # entries
+_WRITES = (arrays.update, arrays.accumulate)
+
+
+def _reused(body: Region) -> set[Value]:
+    loops = [node for node in own_nodes(body) if isinstance(node, Loop)]
+    nodes = {*loops, *(node for loop in loops for node in own_nodes(loop.body))}
+    applied = [node for node in nodes if isinstance(node, Apply)]
+    edges: list[tuple[Value, Value]] = [(new, old) for node in nodes for old, new in copies(node)]
+    edges += [(x.outputs[0], x.inputs[0]) for x in applied if x.primitive is arrays.reshape]
+    written = closure((node.inputs[0] for node in applied if node.primitive in _WRITES), edges)
+    return closure(written, ((old, new) for new, old in edges if old.type != new.type))
 
 
 class Buffers:
@@ -21,6 +34,7 @@ class Buffers:
             Node, dict[int, Var]
         ] = {}  # a branch's outputs, and what each is made of
         self._region(body)
+        self.reused = _reused(body)  # those whose memory a loop may write to after reading it
 
     def origin(self, value: Value, region: Region) -> Value:
         """What it was before any writes in this region."""
@@ -40,7 +54,7 @@ class Buffers:
 
     def _sources(self, node: Node) -> dict[int, Value]:
         if isinstance(node, Apply):
-            keeps = node.primitive in (arrays.update, arrays.accumulate, arrays.reshape)
+            keeps = node.primitive in (*_WRITES, arrays.reshape)
             return {0: node.inputs[0]} if keeps else {}
         if not isinstance(node, Branch | Loop | Call):
             return {}

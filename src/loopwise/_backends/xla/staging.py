@@ -28,7 +28,16 @@ from loopwise._ir.types import INT64, Shape
 # A `cond` splits XLA's fused loops, which costs more than running a small arm regardless.
 _WORTH_SKIPPING = 100
 
-State = tuple[Status, Sums]
+# Copying a buffer of more entries than this costs more than keeping its reads in order does.
+_WORTH_ORDERING = 1024
+
+Carry = tuple[Status, Sums]
+
+
+class _State(NamedTuple):
+    status: Status
+    sums: Sums
+    never: Any
 
 
 def stage(
@@ -69,6 +78,7 @@ class _Stager:
         )
         self.values: dict[Var, Any] = {}
         self.is_catching = False
+        self.never = jnp.array(False)  # but XLA only learns that after the reads so far
 
     def __getitem__(self, value: Value) -> Any:
         if isinstance(value, Undefined):
@@ -85,15 +95,15 @@ class _Stager:
     def bind(self, variables: Sequence[Var], columns: Sequence[Any]) -> None:
         self.values.update(zip(variables, self.shaped_like(variables, columns), strict=True))
 
-    def state(self, *regions: Region) -> State:
+    def state(self, *regions: Region) -> _State:
         """What they may change, beyond their results."""
         nodes = (node for region in regions for node in analysis.own_nodes(region))
         touched = {node.result for node in nodes if isinstance(node, AddTo)}
-        return self.status, {n: self.totals.sums[n] for n in touched}
+        return _State(self.status, {n: self.totals.sums[n] for n in touched}, self.never)
 
-    def restore(self, state: State) -> None:
-        self.status = state[0]
-        self.totals.sums.update(state[1])
+    def restore(self, state: _State) -> None:
+        self.status, self.never = state.status, state.never
+        self.totals.sums.update(state.sums)
 
     def alive(self, mask: Any) -> Any:
         return mask & (self.status.codes == RUNNING)
@@ -106,8 +116,7 @@ class _Stager:
     def node(self, node: Node, mask: Any, inputs: list[Any]) -> Sequence[Any]:
         match node:
             case Apply() if node.primitive is arrays.index:
-                window = Window(LIBRARY, node.params["key"], node.inputs[1:])
-                return [window.read(inputs[0], None, inputs[1:])]
+                return [self.read(node, *inputs)]
             case Apply() if node.primitive in (arrays.update, arrays.accumulate):
                 return [self.write(node, mask, *inputs)]
             case Apply():
@@ -130,6 +139,21 @@ class _Stager:
         assert isinstance(node, Call)
         return self.call(node, mask, inputs)
 
+    def read(self, node: Apply, x: Any, *indices: Any) -> Any:
+        """XLA would fuse a read into its users, and copy the buffer to serve any after a write.
+
+        Nothing is fused with a loop, even of one trip, and later writes wait for that to end.
+        """
+        window, (output,) = Window(LIBRARY, node.params["key"], node.inputs[1:]), node.outputs
+        if x.size <= _WORTH_ORDERING or node.inputs[0] not in self.buffers.reused:
+            return window.read(x, None, indices)
+        self.never, entries = lax.while_loop(
+            lambda carry: carry[0],
+            lambda carry: (False, window.read(x, None, indices)),
+            (~self.never, jnp.zeros(self.shape(output), x.dtype)),
+        )
+        return entries
+
     def write(self, node: Apply, mask: Any, x: Any, values: Any, *indices: Any) -> Any:
         window, (output,) = Window(LIBRARY, node.params["key"], node.inputs[2:]), node.outputs
         rank, adds = len(node.inputs[1].type.shape), node.primitive is arrays.accumulate
@@ -137,18 +161,20 @@ class _Stager:
             nothing = -jnp.zeros((), x.dtype) if adds else window.read(x, None, indices)
             values, rank = aligned(jnp, values, rank, window.rank), window.rank
             values = jnp.where(aligned(jnp, mask, 0, rank), values, nothing)
+        if x.size > _WORTH_ORDERING:
+            values = jnp.where(self.never, jnp.zeros_like(values), values)
         change = window.add if adds else window.write
         return change(jnp.broadcast_to(x, self.shape(output)), None, indices, values, rank)
 
     def branch(self, node: Branch, mask: Any, condition: Any) -> list[Any]:
         through, before = self.buffers.through[node], self.state(*node.regions)
 
-        def alone(arm: Region) -> tuple[list[Any], State]:
+        def alone(arm: Region) -> tuple[list[Any], _State]:
             self.restore(before)
             return self.shaped_like(node.outputs, self.region(arm, mask)), self.state(*node.regions)
 
         results: list[Any]
-        if not (condition.ndim or through or before[1]):
+        if not (condition.ndim or through or before.sums):
             results, after = lax.cond(
                 condition, lambda: alone(node.if_true), lambda: alone(node.if_false)
             )
@@ -175,7 +201,7 @@ class _Stager:
         if not arm.nodes or (takes.ndim and cost(arm.nodes) < _WORTH_SKIPPING):
             return self.shaped_like(node.outputs, self.region(arm, mask & takes))
 
-        def run(results: list[Any], state: State) -> tuple[list[Any], State]:
+        def run(results: list[Any], state: _State) -> tuple[list[Any], _State]:
             self.restore(state)
             self.values.update({var: results[n] for n, var in through.items()})
             return self.shaped_like(node.outputs, self.region(arm, mask & takes)), self.state(arm)
@@ -185,7 +211,7 @@ class _Stager:
             self[through[n]] if n in through else jnp.zeros(self.shape(output), output.type.dtype)
             for n, output in enumerate(node.outputs)
         ]
-        if through or before[1]:  # a `cond` would copy them, and a loop of one trip does not
+        if through or before.sums:  # a `cond` would copy them, and a loop of one trip does not
             _, results, after = lax.while_loop(
                 lambda carry: carry[0],
                 lambda carry: (False, *run(*carry[1:])),
@@ -211,7 +237,7 @@ class _Stager:
             for output, result, param in zip(outputs, node.body.results, params, strict=True)
         ]
 
-        def one_trip(carry: tuple[_Trip, State]) -> tuple[_Trip, State]:
+        def one_trip(carry: tuple[_Trip, _State]) -> tuple[_Trip, _State]:
             trip, state = carry
             self.restore(state)
             carried = [trip.uniform.get(n, trip.outputs[n]) for n in range(1, len(params))]
@@ -261,7 +287,7 @@ class _Stager:
             return [jnp.zeros(output.type.sizes, output.type.dtype) for output in node.outputs]
         totals = Totals(LIBRARY, node, *owners)
 
-        def run(state: State, part: Callable[..., Any], counts: Any) -> tuple[State, list[Any]]:
+        def run(state: Carry, part: Callable[..., Any], counts: Any) -> tuple[Carry, list[Any]]:
             (status, totals.sums), shape = state, owners + counts.shape
             totals.siblings, size = counts.size, math.prod(shape)
 
