@@ -54,4 +54,4 @@ def differences(function, array, step=1e-6):
     """The Jacobian, with the array's axes last."""
     changes = np.eye(array.size).reshape(-1, *array.shape) * step
     slopes = np.array([function(array + each) - function(array - each) for each in changes])
-    return np.moveaxis(slopes / (2 * step), 0, -1).reshape(*slopes.shape[1:], *array.shape)
+    return np.moveaxis(slopes / (2 * step), 0, -1).reshape(slopes.shape[1:] + array.shape)

@@ -162,7 +162,7 @@ class _Stager:
             values, rank = aligned(jnp, values, rank, window.rank), window.rank
             values = jnp.where(aligned(jnp, mask, 0, rank), values, nothing)
         if x.size > _WORTH_ORDERING:
-            values = jnp.where(self.never, jnp.zeros_like(values), values)
+            values = jnp.where(self.never, values == 0, values)  # which no constant folds away
         change = window.add if adds else window.write
         return change(jnp.broadcast_to(x, self.shape(output)), None, indices, values, rank)
 
