@@ -53,8 +53,8 @@ def _kernel_of(case):
         names |= {"lw": lw, "xp": xp}
         try:
             yield names["kernel"]
-        except lw.TraceError:
-            if MAY_BE_REFUSED not in case.program.source:
+        except lw.TraceError as error:
+            if MAY_BE_REFUSED not in case.program.source or "be honoured" not in str(error):
                 raise
 
 

@@ -13,6 +13,7 @@ class Scope(NamedTuple):
     rebindable: tuple = ()  # the same, for those that have no other name
     integers: tuple = ()
     is_in_loop: bool = False
+    is_in_helper: bool = False
 
     def adding(self, **more):
         return self._replace(**{key: (*getattr(self, key), *new) for key, new in more.items()})
@@ -61,7 +62,10 @@ class ArrayExpressions:
         step, start = self.pick([1, 2, -3]), self.pick(scope.integers)
         return f"(np.arange({count}) * {step} + {start}) % {length}"
 
-    def span(self, length, count):
+    def span(self, length, count, scope):
+        if 0 < count < length and self.chance(0.15):
+            start = f"{self.pick(scope.integers)} % {length - count + 1}"
+            return f"{start}:{start} + {count}"
         step = self.pick([s for s in (1, 1, 1, -1, 2, -2) if (count - 1) * abs(s) < length])
         if count == length:
             return ":" if step > 0 else "::-1"
@@ -84,7 +88,7 @@ class ArrayExpressions:
             return None
         kept = dict(zip(self.pick(choices), part, strict=True))
         return ", ".join(
-            self.span(length, kept[axis]) if axis in kept else self.position(length, scope)
+            self.span(length, kept[axis], scope) if axis in kept else self.position(length, scope)
             for axis, length in enumerate(whole)
         )
 

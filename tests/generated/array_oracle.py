@@ -108,7 +108,7 @@ _CONTROL_FLOW = SimpleNamespace(
     fori_loop=_fori_loop,
     cond=lambda is_true, yes, no, operand: (yes if is_true else no)(operand),
     switch=lambda index, branches, operand: branches[index](operand),
-    vmap=lambda f, out_axes: lambda xs: np.stack([f(x) for x in xs], out_axes),
+    vmap=lambda f, out_axes=0: lambda xs: np.stack([f(x) for x in xs], out_axes),
 )
 
 

@@ -44,6 +44,9 @@ class _Writer(ArrayExpressions):
         arrays = ("x0", (n,)), ("x1", (m, n))
         scope = Scope((*arrays, ("x2", ()), ("table", (n, m))), arrays, integers=("x3", "k"))
         statements, self.results = [node(FIXED, "k = x3 + 1")], list(arrays[: self.pick([0, 1, 2])])
+        if self.chance(0.3):
+            statements.append(_statement(f"counts = np.arange({n}) + x3"))
+            scope = scope.adding(integers=[f"counts[{self.position(n, scope)}]"])
         for shape in [self.shape(), self.pick([(), self.shape()]), ()][: self.pick([2, 3])]:
             variable = self.fresh("v"), shape
             statements.append(self._binding(*variable, scope))
@@ -56,10 +59,12 @@ class _Writer(ArrayExpressions):
         for form in forms:
             statement, scope = form(scope, 2)
             statements.append(statement)
-        body = block([*statements, node(FIXED, self._returning())])
+        body = block([*statements, node(FIXED, self._returning(scope))])
         return ArrayProgram(node(FIXED, "def kernel(x0, x1, x2, x3, table):\n$", body))
 
-    def _returning(self):
+    def _returning(self, scope):
+        if scope.is_in_helper:
+            return f"return {scope.writable[0][0]}"
         return f"return {', '.join(name for name, _ in self.results)}, k"
 
     def _binding(self, name, shape, scope):
@@ -76,9 +81,14 @@ class _Writer(ArrayExpressions):
 
     def _any_statement(self, scope, depth):
         forms = [self._store] * 4 + [self._rebind] * 2 + [self._alias] * 2
-        forms += [self._scatter, self._masked, self._count, self._temporary]
+        forms += [self._scatter, self._masked, self._temporary]
         forms += [self._if, self._if, self._loop] * depth + [self._leave] * 2 * scope.is_in_loop
-        forms += [self._tangle] * 3 * self.is_tangled
+        if not scope.is_in_helper:
+            forms += (
+                [self._count] * 2
+                + [self._call] * (depth > 0)
+                + [self._tangle] * 3 * self.is_tangled
+            )
         return self.pick(forms)(scope, depth)
 
     def _target(self, scope):
@@ -123,7 +133,25 @@ class _Writer(ArrayExpressions):
     def _masked(self, scope, depth):
         name, whole = self._target(scope)
         mask = self.mask(whole[: self.pick([1, len(whole)])], scope)
+        if self.chance(0.4):
+            chosen = self.fresh("mask")
+            template = f"{chosen} = $\n{name}[{chosen}] = np.sin($[{chosen}])"
+            return _statement(template, mask, self.value(whole, scope, 1)), scope
         return self._assignment(f"{name}[$]", (), scope, mask), scope
+
+    def _call(self, scope, depth):
+        """A helper that writes to its argument: a view, or under `vmap` a copy of each row."""
+        (name, whole), helper, parameter = self._target(scope), self.fresh("f"), self.fresh("p")
+        is_mapped = len(whole) > 1 and whole[0] < 13
+        own = [(parameter, whole[is_mapped:])] * 3
+        inner = Scope(scope.readable, integers=scope.integers, is_in_helper=True)
+        body = self._block(inner.adding(readable=own, writable=own), 1, self._loop)
+        if is_mapped:
+            call = f"{name}[...] = lw.vmap(lambda row: {helper}(row.copy()))({name})"
+        else:
+            call = f"{helper}({name}[::-1])"
+        body = block([*body, node(FIXED, f"return {parameter}")])
+        return _statement(f"def {helper}({parameter}):\n$\n{call}", body), scope
 
     def _rebind(self, scope, depth):
         if not scope.rebindable:
@@ -159,18 +187,24 @@ class _Writer(ArrayExpressions):
         return _statement(f"{name} = {value}{MAY_BE_REFUSED}"), scope
 
     def _count(self, scope, depth):
+        if any("counts" in each for each in scope.integers) and self.chance(0.7):
+            n = self.columns
+            if self.chance(0.3):
+                return _statement("counts += $", self.mask((n,), scope)), scope
+            key = self.pick([self.position(n, scope), self.positions(n, 3, scope)])
+            return _statement(f"counts[{key}] += {self.pick(scope.integers)} % 4"), scope
         if self.chance(0.5):
             return _statement("k += np.sum($)", self.mask(self.shape(), scope)), scope
         return _statement(f"k += {self.pick(['1', *scope.integers])} % 3"), scope
 
     def _leave(self, scope, depth):
-        way = self.pick(["break", "break", "continue", "continue", self._returning()])
+        way = self.pick(["break", "break", "continue", "continue", self._returning(scope)])
         return _statement(f"if $:\n    {way}", self.test(scope)), scope
 
     def _if(self, scope, depth):
         bodies = [self._block(scope, depth - 1) for _ in range(self.pick([1, 2]))]
         if self.chance(0.12):
-            bodies[0].append(_statement(self._returning()))
+            bodies[0].append(_statement(self._returning(scope)))
         template = "if $:\n$" + "\nelse:\n$" * (len(bodies) - 1)
         return _statement(template, self.test(scope), *map(block, bodies)), scope
 
