@@ -8,8 +8,8 @@ import loopwise as lw
 from loopwise import xp
 
 _RNG = np.random.default_rng(0)
-X = _RNG.uniform(0.5, 3, (4, 6))
-WEIGHTS = _RNG.uniform(-0.2, 0.2, (6, 6))
+X = _RNG.uniform(0.5, 3, (4, 3))
+WEIGHTS = _RNG.uniform(-0.2, 0.2, (3, 3))
 
 
 @lw.blockwise("(n)->(n)", shared="weights")

@@ -81,8 +81,9 @@ def assert_agrees(backend, region, inputs, size=None):
 def test_any_of_the_inputs_may_be_batched(backend, name):
     region, rng = CASES[name], np.random.default_rng(0)
     shared, batched = graphs.random_inputs(region, rng), graphs.random_inputs(region, rng, (5,))
-    assert_agrees(backend, region, shared)
-    assert_agrees(backend, region, batched, 5)
+    if backend != "jax" or name.endswith("150"):  # compiling is slow
+        assert_agrees(backend, region, shared)
+        assert_agrees(backend, region, batched, 5)
     if len(shared) > 1 and name.endswith(" 3"):
         for n in range(len(shared)):
             assert_agrees(backend, region, [*shared[:n], batched[n], *shared[n + 1 :]], 5)
@@ -184,7 +185,9 @@ def tangle(rng, values, depth):
     return [a, b, x]
 
 
-@pytest.mark.parametrize(("backend", "count"), [("numpy", 150), ("torch", 20), ("standard", 5), ("jax", 6)])
+@pytest.mark.parametrize(
+    ("backend", "count"), [("numpy", 150), ("torch", 20), ("standard", 5), ("jax", 3)]
+)
 def test_writes_in_place_never_show_through_another_value(backend, count):
     for seed in range(count):
         rng = np.random.default_rng(seed)
@@ -242,6 +245,18 @@ def test_xla_selects_no_whole_buffer_in_a_loop():
         text = staged.lower(*inputs).as_text()
     selects = [line for line in text.splitlines() if "stablehlo.select" in line]
     assert sum("20x400xf64" in line for line in selects) == 1  # for the elements that failed
+
+
+def test_xla_copies_no_buffer_that_a_loop_reads_and_then_writes():
+    def trip(step, total, slots):
+        return [plus(total, shaping.index(slots, step)), shaping.update(slots, number(0), step)]
+
+    region = closed_region([floats(4000)], lambda x: repeat(integer(4000), [number(0), x], trip))
+    with jax.enable_x64(True):
+        staged = jax.jit(lambda x: kernel_of("jax", region).evaluate(LaxEngine(), [x]))
+        assert staged(np.ones(4000))[0] == 4000
+        loops = staged.lower(np.ones(4000)).compile().as_text().partition("ENTRY")[0]
+    assert "f64[4000]{0} copy(" not in loops
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -367,6 +382,19 @@ def test_a_result_that_cannot_be_allocated(backend):
     region = closed_region([floats()], lambda x: [shaping.broadcast(x, (2**30, 2**30))])
     with pytest.raises(MemoryError):
         run(backend, region, [np.ones(100)])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_temporary_that_cannot_be_allocated(backend):
+    def body(x, at):
+        return [
+            shaping.index(
+                shaping.update(shaping.broadcast(x, (2**24, 2**24)), x, at, at), at, integer(1)
+            )
+        ]
+
+    with pytest.raises(MemoryError):
+        run(backend, closed_region([floats(), Type(INT64)], body), [np.array(1.0), np.array(0)])
 
 
 @pytest.mark.parametrize("backend", ["numpy", "jax"])

@@ -203,11 +203,11 @@ def test_whole_arrays_with_or_without_item_assignment(device, is_writable, monke
     parameters, xs = {"weights": WEIGHTS, "gain": 0.7}, xps.asarray(ROWS, device=device)
     assert_is(smooth(xs, parameters), smooth.py_func(ROWS, parameters), device)
     assert_is(lw.scan(lambda a, b: (a + b,) * 2, xs[0, :] * 0, xs)[1], ROWS.cumsum(0), device)
-    assert_is(lw.vmap(lambda column: column[::4], 1, 1)(xs), ROWS[::4], device)
+    assert_is(lw.vmap(lambda column: column[::3], 1, 1)(xs), ROWS[::3], device)
 
 
 def test_an_element_with_a_core_fails(device):
     pick = lw.blockwise("(n),()")(lambda x, i: x[i])
     with pytest.raises(IndexError) as caught:
-        pick(xps.asarray(ROWS, device=device), xps.asarray([0, -6, 6, 7], device=device))
+        pick(xps.asarray(ROWS, device=device), xps.asarray([0, -3, 3, 7], device=device))
     assert caught.value.index == (2,)

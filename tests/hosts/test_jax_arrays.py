@@ -52,7 +52,8 @@ def test_jacobian_and_hessian(backend):
     np.testing.assert_allclose(jax.jit(jax.hessian(loss))(WEIGHTS, X), expected, atol=1e-7)
 
 
-def test_vmap_joins_the_batch_unless_each_element_would_get_a_gradient(backend):
+@jax.enable_x64(True)
+def test_vmap_joins_the_batch_unless_each_element_would_get_a_gradient():
     several = np.stack([WEIGHTS, WEIGHTS.T, -WEIGHTS], 1)
     mapped = jax.vmap(settle, (None, 1))
     assert "scan" not in str(jax.make_jaxpr(mapped)(X, several))
@@ -60,7 +61,7 @@ def test_vmap_joins_the_batch_unless_each_element_would_get_a_gradient(backend):
     np.testing.assert_allclose(jax.jit(mapped)(X, several), expected)
 
     mapped = jax.vmap(jax.grad(loss), (None, 0))
-    for rows in (X, X.reshape(2, 2, 6)):
+    for rows in (X, X.reshape(2, 2, 3)):
         assert ("scan" in str(jax.make_jaxpr(mapped)(WEIGHTS, rows))) == (rows.ndim == 3)
         expected = [expected_gradient(WEIGHTS, np.atleast_2d(each)) for each in rows]
         np.testing.assert_allclose(jax.jit(mapped)(WEIGHTS, rows), expected, atol=1e-8)
@@ -68,7 +69,7 @@ def test_vmap_joins_the_batch_unless_each_element_would_get_a_gradient(backend):
 
 def test_loopwise_functions_under_transformations(backend):
     def f(x):
-        rows = lw.vmap(lambda column, w: w[:4, :4] @ column, (1, None), 1)(x, WEIGHTS)
+        rows = lw.vmap(lambda column, w: w @ column[1:], (1, None), 1)(x, WEIGHTS)
         return lw.scan(lambda total, row: (total * row, total), rows[0], rows)[1].sum()
 
     np.testing.assert_allclose(jax.jit(jax.grad(f))(X), differences(f, X), atol=1e-8)

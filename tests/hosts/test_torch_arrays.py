@@ -76,7 +76,7 @@ def test_vmap_joins_the_batch_unless_each_element_would_get_a_gradient(monkeypat
     assert_close(actual, torch.stack([settle(x, each) for each in several.unbind(1)]))
 
     gradient = torch.func.grad(lambda weights, x: settle(x, weights).sum())
-    for rows, calls in [(x, 2), (x.reshape(2, 2, 6), 3)]:
+    for rows, calls in [(x, 2), (x.reshape(2, 2, 3), 3)]:
         expected = torch.stack([gradient(several[:, 0], each) for each in rows])
         runs.clear()
         assert_close(torch.vmap(gradient, (None, 0))(several[:, 0], rows), expected)
@@ -85,7 +85,7 @@ def test_vmap_joins_the_batch_unless_each_element_would_get_a_gradient(monkeypat
 
 def test_loopwise_functions_keep_the_graph(backend):
     def f(x, weights):
-        rows = lw.vmap(lambda column, w: w[:4, :4] @ column, (1, None), 1)(x, weights)
+        rows = lw.vmap(lambda column, w: w @ column[1:], (1, None), 1)(x, weights)
         return lw.scan(lambda total, row: (total * row, total), rows[0], rows)[1]
 
     assert gradcheck(f, leaves(X, WEIGHTS), fast_mode=True)
@@ -119,7 +119,7 @@ def test_compiled_code_tells_cores_apart(dynamic):
         return peak(settle(ys, weights), 2.0).rest["values"]
 
     fast = compiled(f, dynamic=dynamic)
-    for rows, size in [(4, 6), (4, 3), (2, 3)]:
+    for rows, size in [(4, 3), (4, 2), (3, 2)]:
         inputs = leaves(X[:rows, :size], WEIGHTS[:size, :size])
         assert_close(with_gradients(fast(*inputs), inputs), with_gradients(f(*inputs), inputs))
 
@@ -128,7 +128,9 @@ def test_compiled_code_keeps_the_batch_open():
     graphs = []
     torch.compiler.reset()
     fast = torch.compile(
-        lambda x: peak(x, 2.0).rest["size"], backend=lambda g, _: graphs.append(g) or g, dynamic=True
+        lambda x: peak(x, 2.0).rest["size"],
+        backend=lambda g, _: graphs.append(g) or g,
+        dynamic=True,
     )
     for rows in (2, 3, 4):
         x = torch.tensor(X[:rows])
@@ -138,7 +140,7 @@ def test_compiled_code_keeps_the_batch_open():
 
 def test_meta_tensors_and_bfloat16():
     x = torch.tensor(X)
-    assert settle(x.to("meta"), torch.empty(6, 6, dtype=x.dtype, device="meta")).shape == X.shape
+    assert settle(x.to("meta"), torch.empty(3, 3, dtype=x.dtype, device="meta")).shape == X.shape
     weights = torch.tensor(WEIGHTS).bfloat16().requires_grad_()
     result = settle(x.bfloat16(), weights)
     assert result.dtype == torch.autograd.grad(result.sum(), weights)[0].dtype == torch.bfloat16
@@ -146,6 +148,6 @@ def test_meta_tensors_and_bfloat16():
 
 def test_an_element_that_fails_is_named(backend):
     pick = lw.blockwise("(n),()")(lambda x, i: x[i])
-    with pytest.raises(IndexError, match="i=6") as caught:
-        pick(torch.tensor(X), torch.tensor([0, -6, 6, 7]))
+    with pytest.raises(IndexError, match="i=3") as caught:
+        pick(torch.tensor(X), torch.tensor([0, -3, 3, 7]))
     assert caught.value.index == (2,)

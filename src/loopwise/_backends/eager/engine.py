@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from loopwise._backends.batching import sum_of_rows
 from loopwise._backends.eager.columns import Held, Right
 from loopwise._backends.eager.interpreter import Interpreter
@@ -48,7 +46,7 @@ class EagerEngine:
             return library.to_numpy(element, dtype) if core else library.scalar(element, dtype)
 
         node = with_outer_products(variant.node)
-        with np.errstate(all="ignore"):
+        with self.library.running():
             outputs, failed, _ = run_stacked(
                 Interpreter(library, node), node, math.prod(shape), is_own, block
             )
@@ -78,7 +76,7 @@ class EagerEngine:
         padded = (1,) * (array.ndim - len(shape)) + shape
         summed_first = tuple(sorted(range(array.ndim), key=lambda axis: padded[axis] != 1))
         rows = xp.reshape(xp.permute_dims(array, summed_first), (-1, math.prod(shape)))
-        with np.errstate(all="ignore"):
+        with self.library.running():
             total = sum_of_rows(
                 xp, xp.astype(rows, self.library.storage(self.library.widest_float))
             )

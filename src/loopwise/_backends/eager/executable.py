@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from loopwise._backends import batches
 from loopwise._backends.eager.interpreter import Interpreter
 from loopwise._backends.eager.library import Library, NumpyLibrary
@@ -45,7 +43,7 @@ class EagerExecutable:
             batches.write(batch.outputs[n], batch.shape, start, stop, values)
 
         is_own = [n not in uniform for n in range(len(arrays))]
-        with np.errstate(all="ignore"):
+        with library.running():
             size = math.prod(batch.shape)
             totals, failed, _ = run_blocks(self._interpreter, node, size, is_own, read, write)
         for n, total in totals.items():

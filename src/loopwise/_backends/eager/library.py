@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -20,6 +21,9 @@ Piece: TypeAlias = tuple[Any, Sequence[Any]]
 class Library(Arrays, Protocol):
     block_size: int  # the most elements in a block
     block_entries: int  # and the most entries that they should hold between them
+
+    def running(self) -> AbstractContextManager[object]:
+        """In this nothing warns, and an allocation that fails raises `MemoryError`."""
 
     def from_numpy(self, array: Any) -> Any: ...
 
@@ -63,6 +67,9 @@ class NumpyLibrary:
     block_size = 2**14
     block_entries = 2**21
     widest_float = FLOAT64
+
+    def running(self) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")
 
     def elementwise(self, node: Apply) -> Callable[..., Any]:
         return functools.partial(node.primitive.evaluate, NUMPY, **node.params)

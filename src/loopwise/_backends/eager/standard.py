@@ -7,6 +7,7 @@ whatever would be scattered is sorted and then read.
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -46,6 +47,9 @@ class StandardLibrary:
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp, self.device = xp, device
         self._operations: dict[DType, Operations] = {}
+
+    def running(self) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")  # for a library that is built on NumPy
 
     def operations(self, dtype: DType) -> Operations:
         if dtype not in self._operations:

@@ -1,7 +1,8 @@
 """The `torch` backend: the eager interpreter, with torch's operations on any device."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -135,6 +136,16 @@ class TorchLibrary(StandardLibrary):
         super().__init__(_StandardSpelling(), torch.device(device))
         self.block_size = _CPU_BLOCK if self.device.type == "cpu" else _ACCELERATOR_BLOCK
         self.block_entries = _ENTRIES_EACH * self.block_size
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with super().running():
+                yield
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+                raise MemoryError(str(error)) from None
+            raise
 
     def storage(self, dtype: DType) -> Any:
         return getattr(torch, _held_as(dtype).name)

@@ -207,7 +207,7 @@ class _Stager:
             return self.shaped_like(node.outputs, self.region(arm, mask & takes)), self.state(arm)
 
         is_needed = jnp.any(self.alive(mask & takes)) if takes.ndim else takes
-        results = [
+        results: list[Any] = [
             self[through[n]] if n in through else jnp.zeros(self.shape(output), output.type.dtype)
             for n, output in enumerate(node.outputs)
         ]
