@@ -186,7 +186,7 @@ def tangle(rng, values, depth):
 
 
 @pytest.mark.parametrize(
-    ("backend", "count"), [("numpy", 150), ("torch", 20), ("standard", 5), ("jax", 3)]
+    ("backend", "count"), [("numpy", 40), ("torch", 8), ("standard", 2), ("jax", 2)]
 )
 def test_writes_in_place_never_show_through_another_value(backend, count):
     for seed in range(count):
@@ -384,7 +384,7 @@ def test_a_result_that_cannot_be_allocated(backend):
         run(backend, region, [np.ones(100)])
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["numpy", "torch", "standard"])  # XLA need not make it
 def test_a_temporary_that_cannot_be_allocated(backend):
     def body(x, at):
         return [

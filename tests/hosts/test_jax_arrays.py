@@ -24,7 +24,8 @@ def expected_gradient(weights, x):
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
-def test_values_and_gradients_of_shared_weights(backend, transform):
+@jax.enable_x64(True)
+def test_values_and_gradients_of_shared_weights(transform):
     value, gradient = transform(jax.value_and_grad(loss))(jnp.array(WEIGHTS), jnp.array(X))
     np.testing.assert_allclose(value, (in_numpy(settle, X, WEIGHTS) ** 2).sum())
     np.testing.assert_allclose(gradient, expected_gradient(WEIGHTS, X), atol=1e-8)
@@ -75,9 +76,11 @@ def test_loopwise_functions_under_transformations(backend):
     np.testing.assert_allclose(jax.jit(jax.grad(f))(X), differences(f, X), atol=1e-8)
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
-def test_with_x64_off(backend, transform):
-    with jax.enable_x64(False):
+@pytest.mark.parametrize(
+    ("name", "transform"), [(None, lambda f: f), (None, jax.jit), ("jax", jax.jit)]
+)
+def test_with_x64_off(name, transform):
+    with lw.Environment(backend=name), jax.enable_x64(False):
         x = jnp.array(X)
         position, rest = transform(peak)(x, 2.0)
         assert (position.dtype, rest["values"].dtype) == (jnp.int32, jnp.float32)
