@@ -102,7 +102,9 @@ class _Writer(ArrayExpressions):
         """A leaf on the right is often a view that overlaps the left."""
         if self.chance(0.25):
             operator = self.pick(["=", "=", "-="])
-            return _statement(f"{target} {operator} $", *children, self.leaf(shape, scope))
+            # Between vectors of different strides, NumPy's `=` can read what it has just written.
+            source = "$.copy()" if operator == "=" and len(shape) == 1 else "$"
+            return _statement(f"{target} {operator} {source}", *children, self.leaf(shape, scope))
         operator = self.pick(["=", "=", "+=", "-=", "*="])
         value = self.operand(shape, scope, 2)
         return _statement(f"{target} {operator} np.sin($)", *children, value)
