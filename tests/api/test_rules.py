@@ -170,9 +170,11 @@ def test_debug_checks_the_residual():
 def test_bad_implicit_is_refused():
     with pytest.raises(lw.TraceError, match="does not depend on the solution"):
         lw.grad(lw.implicit(lambda x, a: a)(lambda a: a))(1.0)
-    with pytest.raises(lw.TraceError, match="one float") as caught:
-        lw.grad(lw.implicit(lambda x, a: a)(lambda a: (a, a)))(1.0)
+    with pytest.raises(lw.TraceError, match="made of floats") as caught:
+        lw.grad(lw.implicit(lambda x, a: a)(lambda a: (a, 1)))(1.0)
     assert __file__ in str(caught.value)
+    with pytest.raises(TypeError, match="as many entries as the solution, 2, but has 1"):
+        lw.jacobian(lw.implicit(lambda x, a: a)(lambda a: (a, a)))(1.0)
     with pytest.raises(TypeError, match="needs a residual"):
         lw.implicit(rough_root)(2.0)
 

@@ -1,6 +1,7 @@
 """Emits the array primitives on graph values, leaving out those that would do nothing."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from loopwise._ir.graph import Constant, Value, types_of
 from loopwise._ir.ops import arrays
@@ -52,6 +53,14 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
 def stack(parts: Sequence[Value], axis: int = 0) -> Value:
     shape = parts[0].type.sizes
     return concat([reshape(part, (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+
+
+def split(vector: Value, shapes: Iterable[tuple[int, ...]]) -> Iterator[Value]:
+    """Consecutive parts, of these shapes."""
+    start = 0
+    for shape in shapes:
+        span = range(start, start := start + math.prod(shape))
+        yield reshape(index(vector, key=(span or range(0),)), shape)
 
 
 def leading(x: Value, count: int) -> Key:

@@ -21,6 +21,7 @@ from loopwise._trace.scalars import cast
 from loopwise._transforms.activity import dependences, is_differentiable
 from loopwise._transforms.linearity import is_linear
 from loopwise._transforms.primitive_rules import tangents_of
+from loopwise._transforms.prune import prune
 from loopwise._transforms.structures import closed_region
 from loopwise._transforms.tangents import Tangent, dot, is_float, or_zero, plus, rounding_as, scaled
 
@@ -268,6 +269,8 @@ def _by_residual(
     node: Call, rule: Rule, region: Region, inputs: list[Value], directions: Sequence[Direction]
 ) -> Pushed:
     """The implicit function theorem. The solution is this same call, so it holds at every order."""
+    if len(region.results) > 1:
+        return _by_system(node, region, inputs, directions)
     solution, *aux = active().append(replace(node, inputs=inputs))
     dtype = solution.type.dtype
     along_solution = [Constant(1, dtype), *[None] * len(inputs)]
@@ -280,6 +283,25 @@ def _by_residual(
         [change and cast(scaled(change, factor), dtype), *[None] * len(aux)] for change in changes
     ]
     return [solution, *aux], tangents
+
+
+def _by_system(
+    node: Call, region: Region, inputs: list[Value], directions: Sequence[Direction]
+) -> Pushed:
+    """The same for several unknowns, where the rule also gives the inverse of the slope."""
+    outputs: list[Value] = [*active().append(replace(node, inputs=inputs))]
+    parts = outputs[: len(region.params) - len(inputs)]
+    _, inverse = inline(region, [*parts, *inputs])
+    residual = prune(Region(region.params, region.nodes, region.results[:1]))
+    seeds = [[*[None] * len(parts), *each] for each in directions]
+    tangents: list[list[Tangent]] = [[None] * len(outputs) for _ in directions]
+    pushed = push_forward(residual, [*parts, *inputs], seeds)[1]
+    for own, (change,) in zip(tangents, pushed, strict=True):
+        if change is not None:
+            terms = scaled(cast(change, inverse.type.dtype), emit(op.negative, inverse))
+            moves = shaping.split(shaping.total(terms, [1]), [x.type.sizes for x in parts])
+            own[: len(parts)] = map(cast, moves, (part.type.dtype for part in parts))
+    return outputs, tangents
 
 
 def _rule_error(rule: Rule, problem: str) -> TraceError:

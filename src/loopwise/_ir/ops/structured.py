@@ -146,8 +146,9 @@ class Rule:
 
     A call's first `arity` inputs are its arguments, and the rest are values that it closes over,
     which come last among the parameters of `region` too. For an `implicit` call, that maps the
-    first output and the arguments to a residual. Otherwise it maps the arguments, and the
-    tangents of those that are floats, to the outputs and the tangents of those that are floats.
+    first outputs and the arguments to a residual, and if that is a vector also to the inverse of
+    its Jacobian in those outputs. Otherwise it maps the arguments, and the tangents of those that
+    are floats, to the outputs and the tangents of those that are floats.
     It may call the very function that it belongs to, so it is not among a node's regions.
     """
 

@@ -1,0 +1,74 @@
+"""`implicit`, for solutions of several numbers."""
+
+import numpy as np
+import pytest
+
+import loopwise as lw
+
+# Its first pivot is zero.
+MATRIX = np.array([[0.0, 2.0, 1.0], [3.0, 1.0, 0.0], [1.0, -1.0, 4.0]])
+RIGHT = np.array([1.0, 2.0, 3.0])
+
+
+def differences(function, x, step=1e-6):
+    moves = step * np.eye(x.size).reshape(-1, *x.shape)
+    slopes = [(function(x + move) - function(x - move)) / (2 * step) for move in moves]
+    return np.stack(slopes, -1).reshape(*np.shape(slopes[0]), *x.shape)
+
+
+@lw.implicit(lambda x, matrix, right: matrix @ x - right)
+def solve(matrix, right):
+    """Its steps have no derivative, so only the rule can give one."""
+    matrix, right = lw.stop_gradient((matrix, right))
+    x = np.zeros_like(right)
+    for _ in range(400):
+        x = x - matrix.T @ (matrix @ x - right) / 16
+    return x
+
+
+def test_a_linear_system(backend):
+    with lw.Environment(backend=backend):
+        in_matrix, in_right = lw.jacobian(solve, (0, 1))(MATRIX, RIGHT)
+    np.testing.assert_allclose(in_right, np.linalg.inv(MATRIX), atol=1e-12)
+    expected = differences(lambda matrix: np.linalg.solve(matrix, RIGHT), MATRIX)
+    np.testing.assert_allclose(in_matrix, expected, atol=1e-8)
+
+
+def test_second_order_in_reverse(backend):
+    def gradient(matrix):
+        return -np.outer(np.linalg.solve(matrix.T, np.ones(3)), np.linalg.solve(matrix, RIGHT))
+
+    ours = lw.grad(lambda matrix: solve(matrix, RIGHT).sum())
+    with lw.Environment(backend=backend):
+        first, second = ours(MATRIX), lw.grad(lambda m: (ours(m) ** 2).sum())(MATRIX)
+    np.testing.assert_allclose(first, gradient(MATRIX), atol=1e-12)
+    expected = differences(lambda m: (gradient(m) ** 2).sum(), MATRIX)
+    np.testing.assert_allclose(second, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_tree_with_aux_and_a_closed_over_value(backend, dtype):
+    def roots(a, scale):
+        def residual(x, a):
+            return x["root"] ** 2 - scale * a, x["total"] - x["root"].sum()
+
+        @lw.implicit(residual, has_aux=True)
+        def solver(a):
+            root = lw.stop_gradient(np.sqrt(scale * a))
+            return {"root": root, "total": root.sum()}, 7
+
+        return solver(a)[0]["total"]
+
+    a, scale = np.array([[1, 4], [9, 16]], dtype), dtype(4)
+    in_a, in_scale = lw.grad(lw.blockwise("(n),()", backend=backend)(roots), (0, 1))(a, scale)
+    assert in_a.dtype == in_scale.dtype == dtype
+    np.testing.assert_allclose(in_a, 1 / np.sqrt(a), rtol=1e-6)
+    np.testing.assert_allclose(in_scale, np.sqrt(a).sum(1) / 4, rtol=1e-6)
+
+
+def test_debug_checks_every_entry():
+    f = lw.blockwise("(n)")(lw.implicit(lambda x, a: x * x - a)(lambda a: a / 2))
+    with lw.Environment(debug=True):
+        assert f([4.0, 4.0]).tolist() == [2, 2]
+        with pytest.raises(lw.LoopwiseError, match=r"returned 3\.0, where its residual is 3\.0"):
+            f([4.0, 6.0])
