@@ -242,3 +242,10 @@ def test_results_that_do_not_fit_are_named(signature, saying, any_backend):
     f = lw.blockwise(signature, backend=any_backend)(lambda v: (v, v[1:]))
     with pytest.raises(lw.TraceError, match=saying):
         f(np.ones((4, 3)))
+
+
+def test_numpys_own_functions_can_be_compiled():
+    x = np.arange(6.0).reshape(2, 3)
+    np.testing.assert_allclose(lw.blockwise("(n),(n)->()")(np.dot)(x, x[0]), x @ x[0])
+    np.testing.assert_allclose(lw.jit(np.sum, static="axis")(x, axis=1), x.sum(1))
+    np.testing.assert_allclose(lw.jit(lw.vmap(np.sin))(x), np.sin(x))

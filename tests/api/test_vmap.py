@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 
 import numpy as np
@@ -137,3 +138,28 @@ def test_bad_axes_are_named(axes, saying):
         lw.jit(lambda x: mapped(x, x[0]))(X)
     with pytest.raises(TypeError, match="in_axes must hold only integers and None"):
         lw.vmap(shrink, "rows")
+
+
+def test_a_dataclass_of_axes_may_hold_a_string():
+    @dataclasses.dataclass
+    class Layer:
+        rows: object
+        weights: object
+        name: str = "first"
+
+    layer = Layer(np.arange(6.0).reshape(3, 2), np.array([1.0, 10.0]))
+    mapped = lw.vmap(lambda each: each.rows @ each.weights, (Layer(0, None),))
+    assert mapped(layer).tolist() == (layer.rows @ layer.weights).tolist()
+
+
+def test_a_pullback_from_outside_can_be_mapped_and_differentiated(backend):
+    rows = lw.blockwise("(n),()", backend=backend)(lambda x, scale: scale * (x @ x))
+    for start in (1.0, 2.0):
+        x = np.arange(start, start + 6).reshape(2, 3)
+        expected = 6 * np.eye(2)[..., None] * x, (x * x).sum(1)
+        _, pullback = lw.vjp(rows, x, 3.0)
+        x[:] = 0
+        for actual, wanted in zip(lw.vmap(pullback)(np.eye(2)), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted)
+        slopes = lw.grad(lambda weights, back=pullback: back(weights)[1])(np.ones(2))
+        np.testing.assert_allclose(slopes, expected[1])

@@ -45,6 +45,9 @@ class Parameters:
     ) -> None:
         self.cores = cores
         listed = list(_signature(function).parameters.values())
+        if _is_numpys(inspect.unwrap(function, stop=_is_numpys)):
+            # Defaults are passed on like any argument, which NumPy's for these cannot be.
+            listed = list(itertools.takewhile(lambda each: each.name != "out", listed))
         self.names = [each.name for each in listed]
         self.kinds = [each.kind for each in listed]
         self.declared = {"shared": self._checked("shared", shared, name)}
@@ -125,6 +128,10 @@ class Parameters:
             else:
                 args.append(value)
         return args, kwargs
+
+
+def _is_numpys(function: Any) -> bool:
+    return isinstance(function, np.ufunc | type(np.where))
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:

@@ -21,7 +21,7 @@ from loopwise._trace import shaping
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.values import from_graph, graph_value
 from loopwise._transforms import tidy
-from loopwise._trees import LEAF, Structure, flatten, map_leaves, split
+from loopwise._trees import LEAF, Structure, flatten, is_record, map_leaves, split
 
 
 class _Part(NamedTuple):
@@ -274,7 +274,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             "in_axes is for positional arguments; put a dict in a tuple, as in ({...},)"
         )
     for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        for axis in flatten(axes)[0]:
-            if isinstance(axis, bool) or not (axis is None or hasattr(axis, "__index__")):
+        for axis in flatten(axes, is_record)[0]:  # which may have a string, where its argument has
+            is_axis = axis is None or (hasattr(axis, "__index__") and not isinstance(axis, bool))
+            if not is_axis and not is_record(axis):
                 raise TypeError(f"{option} must hold only integers and None; got {axes!r}")
     return Mapped(f, in_axes, out_axes)

@@ -1,6 +1,6 @@
 """`jvp` and `vjp` on arrays, which run a kernel and its derivative kernels on a host."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,18 @@ import numpy as np
 from loopwise import _hosts as hosts
 from loopwise._api import running
 from loopwise._api.function import Function
+from loopwise._api.maps import over_batch
+from loopwise._api.products import inside
 from loopwise._api.products.matching import TANGENTS, for_numbers, matched, no_tangent
+from loopwise._api.results import localised
 from loopwise._api.wrappers import APPLY, refuse_python_backend, run_like
 from loopwise._backends.kernel import Kernel
 from loopwise._errors import TraceError
+from loopwise._syntax import access
+from loopwise._trace.builder import ACTIVE
+from loopwise._trace.scalars import cast, computed_as
+from loopwise._trace.values import converted, from_graph, shape_of
+from loopwise._transforms.jvp import inline
 from loopwise._trees import flatten, map_leaves, split
 
 
@@ -75,6 +83,24 @@ class _Call:
             arrays.append(array)
         return hosts.choose(arrays).call(kernel.with_dtypes(dtypes), arrays)
 
+    def traced_gradients(self, wanted: Sequence[int], weights: Mapping[int, Any]) -> Sequence[Any]:
+        """For a pullback that compiled code calls, as in `vmap(pullback)`."""
+        kernel, arrays = self.kernel, access.read_attribute(self, "arrays")
+        batches = kernel.batch_dimensions([shape_of(array) for array in arrays])
+
+        def element(*cores: Any) -> list[Any]:
+            inputs = list(map(converted, cores, (type.dtype for type in kernel.input_types)))
+            results = inline(kernel.body, inputs)
+            return [from_graph(cast(each, computed_as(each.type.dtype))) for each in results]
+
+        def whole(*variables: Any) -> Any:
+            given = dict(enumerate(arrays)) | dict(zip(wanted, variables, strict=True))
+            return over_batch(kernel.name, element, list(given.values()), batches)
+
+        outputs, pullback = inside.vjp(whole, tuple(arrays[n] for n in wanted))
+        gradients: Sequence[Any] = pullback([weights.get(n) for n in range(len(outputs))])
+        return gradients
+
 
 def jvp(function: Any, primals: tuple[Any, ...], tangents: Any) -> tuple[Any, Any]:
     call = _Call(function, primals)
@@ -103,12 +129,16 @@ def vjp(function: Any, primals: tuple[Any, ...]) -> tuple[Any, Callable[[Any], A
     shapes = kernel.output_shapes([tuple(array.shape) for array in call.arrays])
 
     def pullback(cotangent: Any) -> Any:
+        cotangent = localised(cotangent) if ACTIVE.get() else cotangent
         weights = for_numbers(call.trace.results, call.result, cotangent)
         given = {n: weight for n, weight in enumerate(weights) if weight is not None}
         if any(kernel.output_dtypes[n].kind != "f" for n in given):
             raise TypeError("a result that is not a float has no cotangent; give None")
-        extras = [("the cotangent", weight, shapes[n]) for n, weight in given.items()]
-        found = call.run(kernel.vjp(wanted, tuple(given)), extras) if wanted else []
+        if ACTIVE.get():
+            found = call.traced_gradients(wanted, given)
+        else:
+            extras = [("the cotangent", weight, shapes[n]) for n, weight in given.items()]
+            found = call.run(kernel.vjp(wanted, tuple(given)), extras) if wanted else []
         gradients: dict[int | None, Any] = dict(zip(wanted, found, strict=True))
         return structure.build(gradients.get(position) for _, _, position in leaves)
 
