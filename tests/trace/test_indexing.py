@@ -205,3 +205,25 @@ def test_a_chain_of_views_is_one_access():
 
     graph = lw.jit(f).explain(np.ones((50, 60)), 1, 2).graph
     assert graph.count("index") == graph.count("update") == 1 and "transpose" not in graph
+
+
+def test_a_mask_times_a_bool_stays_a_mask(backend):
+    def f(x):
+        x[(x > 1) * (x[0] > 0)] = 0
+        x[np.multiply(True, x == 0)] -= 1
+        return x
+
+    assert_matches_numpy(f, np.array([1.0, 0.5, 2.0]), backend=backend)
+
+
+def test_the_real_part_is_the_array_itself(backend):
+    def f(x):
+        np.real(x)[0] = 5
+        xp.real(x)[1] = 6
+        return x
+
+    assert_matches_numpy(f, np.zeros(3), backend=backend)
+
+
+def test_none_is_compared_with_each_entry(backend):
+    assert_matches_numpy(lambda x: (x == None, x != None), np.zeros(3), backend=backend)  # noqa: E711

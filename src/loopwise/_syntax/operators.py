@@ -11,7 +11,7 @@ from loopwise._syntax import access, calls, iteration, opaque, prelude, writes
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.objects import is_container, is_inert, usable
 from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
-from loopwise._trace import array_protocol, comparisons, reductions
+from loopwise._trace import array_protocol, comparisons, creation, reductions
 from loopwise._trace.elementwise import Masked, store_result
 from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY, native_operator
 from loopwise._trace.scalars import (
@@ -43,6 +43,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return _on_scalars(name, a, b)
     if _are_array_operands(a, b):
         return array_protocol.ON_ARRAYS[name](a, b)
+    if name in ("eq", "ne") and {type(a), type(b)} == {TracedArray, type(None)}:
+        return creation.full((a if b is None else b).shape, name == "ne")
     for operand in (a, b):
         if isinstance(usable(operand), Table | iteration.Part):
             raise operand.refusal("operators")

@@ -22,7 +22,8 @@ from loopwise._trace.elementwise import on_entries, store_result
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.layout import keeping_order
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
-from loopwise._trace.values import is_array, kind_of_any, operand, shape_of, viewable
+from loopwise._trace.storage import TracedArray
+from loopwise._trace.values import is_array, is_numeric, kind_of_any, operand, shape_of, viewable
 from loopwise._trees import map_leaves
 
 
@@ -51,8 +52,14 @@ def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def multiply(a: Any, b: Any, /) -> Any:
     """A product of masks stays one, where integers in its place would index other entries."""
-    are_masks = all(is_array(x) and kind_of_any(x).is_bool for x in (a, b))
+    are_bools = all(is_numeric(x) and kind_of_any(x).is_bool for x in (a, b))
+    are_masks = are_bools and (is_array(a) or is_array(b))
     return on_entries(arithmetic.bitwise_and if are_masks else arithmetic.multiply)(a, b)
+
+
+def real(x: Any, /) -> Any:
+    """An array is its own real part, so a write to that reaches it."""
+    return x if isinstance(x, TracedArray) else on_entries(functions.real)(x)
 
 
 def _as_float(x: Scalar) -> Scalar:
@@ -165,14 +172,15 @@ _SPELLED = {name: _spelling(function) for name, function in _FUNCTIONS.items()}
 
 
 def _multiply(a: Any, b: Any, /) -> Any:
-    return multiply(a, b) if is_array(a) and is_array(b) else _SPELLED["multiply"](a, b)
+    return multiply(a, b) if is_array(a) or is_array(b) else _SPELLED["multiply"](a, b)
 
 
-_NAMED = {
+_NAMED: dict[str, Callable[..., Any]] = {
     **_SPELLED,
     **library.FUNCTIONS,
     **{name: keeping_order(function) for name, function in _OF_ARRAYS.items()},
     "multiply": _multiply,
+    "real": lambda x, /: real(x) if is_array(x) else _SPELLED["real"](x),
 }
 
 NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {

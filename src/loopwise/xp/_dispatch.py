@@ -13,17 +13,19 @@ from loopwise._trace import library
 from loopwise._trace.builder import ACTIVE, untraced
 from loopwise._trace.elementwise import on_entries
 from loopwise._trace.functions import ELEMENTWISE, dtype_of
-from loopwise._trace.numpy_spellings import multiply
+from loopwise._trace.numpy_spellings import multiply, real
 from loopwise._trace.scalars import is_scalar
 from loopwise._trees import Structure, flatten
 
 Implementation = Callable[..., Any]
 
+_ON_WHOLE_ARRAYS: dict[str, Implementation] = {"multiply": multiply, "real": real}
+
 
 def elementwise(name: str) -> Implementation:
     """The function of this name. Arrays go to NumPy's, or are compiled for if it has none."""
     on_scalars = ELEMENTWISE[name]
-    on_traced = multiply if name == "multiply" else on_entries(on_scalars)
+    on_traced = _ON_WHOLE_ARRAYS.get(name) or on_entries(on_scalars)
     compiled = functools.cache(lambda: Function(on_scalars))
 
     def on_concrete(*args: Any, **kwargs: Any) -> Any:
