@@ -192,3 +192,16 @@ def test_a_message_shows_an_array(backend):
 
     with pytest.raises(AssertionError, match=r"got \[ 1.5 +-2. +0.25\]"):
         lw.jit(f, backend=backend)(V)
+
+
+def test_more_of_numpys_products_and_joins(backend):
+    def f(x):
+        products = np.inner(x[0], x), np.inner(x, 2), np.inner(x[0, 0], x[1, 1]), np.vdot(x, x.T)
+        return products, np.append(x, 1), np.append(x, x[:1], axis=0), np.asanyarray(x)
+
+    assert_matches_numpy(f, np.arange(24.0).reshape(2, 3, 4), backend=backend)
+
+
+def test_jaxs_spelling_of_an_update_is_pointed_to_ours():
+    with pytest.raises(AttributeError, match=r"xp\.at\(x\)"):
+        lw.jit(lambda x: x.at[0].set(1.0))(np.zeros(2))

@@ -80,7 +80,8 @@ def _with_plain_errors(name: str, method: Any) -> Any:
 
 def _missing(x: TracedArray, name: str) -> NoReturn:
     if name.startswith("_") or not hasattr(np.ndarray, name):
-        raise AttributeError(f"an array has no attribute {name!r}")
+        hint = "; write xp.at(x)[i].set(v), or x[i] = v" if name == "at" else ""
+        raise AttributeError(f"an array has no attribute {name!r}{hint}")
     raise TraceError(
         f"a traced array has no .{name}",
         "Use a function from loopwise.xp, or write it with a loop.",

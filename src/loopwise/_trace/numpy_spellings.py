@@ -143,12 +143,22 @@ def _outer(a: Any, b: Any) -> Any:
     return linear_algebra.outer(*(manipulation.reshape(operand(x), -1) for x in (a, b)))
 
 
+def _inner(a: Any, b: Any, /) -> Any:
+    is_stack = shape_of(a := operand(a)) and len(shape_of(b := operand(b))) > 1
+    return linear_algebra.dot(a, manipulation.matrix_transpose(b) if is_stack else b)
+
+
+def _vdot(a: Any, b: Any, /) -> Any:
+    return linear_algebra.vecdot(*(manipulation.reshape(operand(x), -1) for x in (a, b)))
+
+
 def _add_at(a: Any, indices: Any, b: Any, /) -> None:
     indexing.add_at(viewable(a), indices, b)
 
 
 _OF_ARRAYS: dict[str, Callable[..., Any]] = {
     "array": _array,
+    "asanyarray": creation.asarray,
     "copy": manipulation.copied,
     "identity": lambda n, dtype=None: creation.eye(n, dtype=dtype),
     "ravel": manipulation.ravel,
@@ -157,12 +167,15 @@ _OF_ARRAYS: dict[str, Callable[..., Any]] = {
     "diag": _diag,
     "atleast_1d": lambda x, /: _at_least(1, x),
     "atleast_2d": lambda x, /: _at_least(2, x),
+    "append": lambda arr, values, axis=None: manipulation.concat([arr, values], axis),
     "hstack": _hstack,
     "vstack": lambda tup: manipulation.concat([_at_least(2, operand(x)) for x in tup]),
     "column_stack": _column_stack,
     "amax": library.FUNCTIONS["max"],
     "amin": library.FUNCTIONS["min"],
     "dot": linear_algebra.dot,
+    "inner": _inner,
+    "vdot": _vdot,
     "outer": _outer,
     "shape": lambda a: shape_of(operand(a)),
     "ndim": lambda a: len(shape_of(operand(a))),
