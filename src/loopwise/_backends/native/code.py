@@ -20,6 +20,7 @@ from loopwise._locks import COMPILING
 
 _LARGE = 1024  # bytes, from which an element is likely to be worth code of its own
 _MOST_BLOCKS = 64
+_FREE_TOTALS = 2**19  # bytes, which take no time to speak of
 _MOST_TOTALS = 2**25  # bytes, beyond which there are only two blocks
 
 # Small enough to share uneven work out, and large enough that claiming one costs nothing.
@@ -108,5 +109,6 @@ class Code:
             return min(size // (_CHUNKS * self.lanes) * self.lanes + self.lanes, _LARGEST_CHUNK)
         vectors, room = -(-size // self.lanes), max(self.totals_size, 1)
         # Clearing and adding up a block's totals should take less time than its elements do.
-        blocks = min(vectors * self.fuel // room + 1, max(_MOST_TOTALS // room, 2), _MOST_BLOCKS)
+        worthwhile = max(vectors * self.fuel, _FREE_TOTALS) // room + 1
+        blocks = min(worthwhile, max(_MOST_TOTALS // room, 2), _MOST_BLOCKS)
         return -(-vectors // blocks) * self.lanes
