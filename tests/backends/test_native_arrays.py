@@ -39,6 +39,18 @@ def test_layouts_change_no_bit(layout, shape):
         np.testing.assert_array_equal(actual, wanted)
 
 
+@pytest.mark.parametrize("length", [131, 1029])
+def test_last_vector_of_a_loop_in_place_repeats_no_entry(length):
+    def halve(x, trips):
+        x = x + 0
+        for _ in range(trips):
+            x = 1 - x / 2
+        return x
+
+    x = RANDOM.random(length)
+    np.testing.assert_array_equal(lw.jit(halve)(x, np.int64(3)), halve(x, 3))
+
+
 def test_long_sum_of_float32_keeps_its_digits():
     x = np.full(3_000_001, 0.1, np.float32)
     assert lw.jit(lambda x: x.sum())(x) == np.float32(math.fsum(x))

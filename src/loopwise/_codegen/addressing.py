@@ -21,7 +21,7 @@ class Layout(enum.Enum):
 class Memory(NamedTuple):
     address: Register
     layout: Layout = Layout.COMMON
-    divergence: int | None = None  # of its allocation: while that holds, no lane needs a mask
+    divergence: int | None = None  # how far the lanes had parted when it was allocated
 
 
 class Place:
@@ -138,7 +138,7 @@ class Place:
             if not addresses or (offsets[first] - base) * self.scale > _DUMP - 64:
                 base, addresses = offsets[first], self._each_address(offsets[first], mask)
             rows = _rows(f, values[first : first + max(count, 1)])
-            for address, row in zip(addresses, rows, strict=True):
+            for address, row in reversed(list(zip(addresses, rows, strict=True))):
                 self._put(f.offset(address, "i8", (offsets[first] - base) * self.scale), row)
 
     def _runs(self, offsets: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -109,7 +109,7 @@ class _Body:
         # Lanes beyond the last element load too, so they need something to load from.
         given = f.load(addresses, "ptr", self.lanes)
         f.store(addresses, f.select(mask, given, f.spread(first, self.lanes)))
-        return Memory(addresses, Layout.SEPARATE)
+        return Memory(addresses, Layout.SEPARATE, divergence=0)
 
     def _rounded(self, f: FunctionText, total: Register, dtype: DType) -> Register:
         node = Apply(

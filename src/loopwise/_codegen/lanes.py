@@ -17,11 +17,11 @@ from loopwise._codegen.instructions import INSTRUCTIONS, element_type, literal, 
 from loopwise._codegen.llvm_text import FunctionText, Operand, Register, Slot, i64, splat_constant
 from loopwise._codegen.memory import (
     Access,
-    Add,
     Allocate,
     Independent,
     Load,
     Product,
+    Store,
     is_independent,
     trip_count,
 )
@@ -178,12 +178,21 @@ class Lanes:
             place.add(first or self.get(index), stride, counts_lanes=bool(first))
         if isinstance(node, Load):
             return place.load()
-        # What an element writes after it has failed is never read, unless it is added to a total.
-        is_private = memory.layout is Layout.INTERLEAVED and memory.divergence == self.divergence
-        is_harmless = is_private or (not self.lanes and not isinstance(node, Add))
         is_full = mask == mask.like("true")
-        place.write(list(map(self.get, node.values)), None if is_harmless or is_full else mask)
+        needs_mask = not is_full and not self.ignores_idle_lanes(node, memory, place)
+        place.write(list(map(self.get, node.values)), mask if needs_mask else None)
         return []
+
+    def ignores_idle_lanes(self, node: Access, memory: Memory, place: Place) -> bool:
+        """What an element writes after it has failed is never read, unless it adds to a total."""
+        if not self.lanes:
+            return isinstance(node, Store)
+        if memory.layout is Layout.COMMON or memory.divergence != self.divergence:
+            return False
+        # Lanes beyond the batch write to the first lane's core, which then writes over that.
+        return memory.layout is Layout.INTERLEAVED or (
+            isinstance(node, Store) and not place.varying
+        )
 
     def product(self, node: Product, mask: Register) -> list[Register]:
         """Calls the inner loop of `numpy.matmul`, as a ufunc would for one pair of matrices."""

@@ -17,15 +17,15 @@ WRITES = (arrays.update, arrays.accumulate)
 _BUDGETS = {128: 1500, 64: 3000, 32: 5000, 16: 12_000, 9: 16_000, 4: math.inf}
 MOST_IN_REGISTERS = max(_BUDGETS)
 _PRODUCTS_PER_ENTRY = 8
+_PER_ACCESS = 4  # instructions
+_COMBINING = (*arrays.REDUCTIONS, arrays.matmul)
 
 
 def most_in_registers(body: Region) -> int:
     """The size up to which an array is separate scalars: as large as compile time allows."""
-    nodes = [n for n in body.walk() if isinstance(n, Apply) and _computes(n)]
-    sizes = [(max(x.type.size for x in (*node.inputs, *node.outputs)), node) for node in nodes]
+    nodes = [node for node in body.walk() if isinstance(node, Apply)]
     for most, budget in _BUDGETS.items():
-        unrolled = (node for size, node in sizes if size <= most)
-        if sum(volume(node) * _instructions(node) for node in unrolled) <= budget:
+        if sum(_instructions(node, most) for node in nodes) <= budget:
             break
     return most
 
@@ -34,14 +34,15 @@ def most_products(most_entries: int) -> int:
     return _PRODUCTS_PER_ENTRY * most_entries
 
 
-def _computes(node: Apply) -> bool:
-    primitive = node.primitive
-    return primitive.is_elementwise or primitive in (*arrays.REDUCTIONS, arrays.matmul)
-
-
-def _instructions(node: Apply) -> int:
-    """Division and square roots are slow, but short."""
-    return 2 * node.primitive.cost if node.primitive.cost > 15 else 1
+def _instructions(node: Apply, most: int) -> int:
+    """Roughly, for a node that would be spelled out. A loop is short, and moving scalars free."""
+    primitive, largest = node.primitive, max(x.type.size for x in (*node.inputs, *node.outputs))
+    if primitive in (arrays.index, *WRITES):
+        return _PER_ACCESS * volume(node) if volume(node) <= most < largest else 0
+    if largest > most or not (primitive.is_elementwise or primitive in _COMBINING):
+        return 0
+    # Division and square roots are slow, but short.
+    return volume(node) * (2 * primitive.cost if primitive.cost > 15 else 1)
 
 
 def written_at_traced_indices(body: Region) -> set[Value]:

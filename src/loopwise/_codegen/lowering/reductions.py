@@ -25,6 +25,7 @@ _OPERATIONS = {
 PARTIALS = 16  # a long reduction keeps this many running results, for lanes to share
 _LONG = 128  # no less than the most entries in registers, which are reduced in turn
 _BLOCK = 64  # the terms that each partial result takes at a time
+_FEWEST_BLOCKS = 32  # or else one, lest much be left over to be done without lanes
 _SHORT = 8  # so few terms are spelled out
 _FEW_RESULTS = 8  # too few to have the lanes
 
@@ -103,25 +104,19 @@ class _Reducer:
         w, partials = self.w, self.scope.allocate(self.neutral.type.dtype, (PARTIALS,))
         w.nest((PARTIALS,), lambda at: partials.put(w, at, self.neutral))
 
-        def take(start: Position, rounds: int, width: int = PARTIALS) -> None:
-            def one(at: Index) -> None:
-                more = self.in_turn(rounds, start + at[0], PARTIALS)
-                partials.put(w, at, self.combine(partials.at(w, at), more))
+        rounds = count // PARTIALS if count < _FEWEST_BLOCKS * _BLOCK * PARTIALS else _BLOCK
+        blocks, left = divmod(count, rounds * PARTIALS)
 
-            w.nest((width,), one)
+        def take(block: Position, at: Index) -> None:
+            more = self.in_turn(rounds, block * (rounds * PARTIALS) + at[0], PARTIALS)
+            partials.put(w, at, self.combine(partials.at(w, at), more))
 
-        rounds, odd = divmod(count, PARTIALS)
-        blocks, left = divmod(rounds, _BLOCK)
-        w.loop(blocks, lambda n: take(n * (_BLOCK * PARTIALS), _BLOCK))
-        if left:
-            take(Position(blocks * _BLOCK * PARTIALS), left)
-        take(Position(rounds * PARTIALS), 1, odd)
+        w.loop(blocks, lambda block: w.nest((PARTIALS,), functools.partial(take, block)))
         results = list(partials.scalars(w))
         while len(results) > 1:
             half = len(results) // 2
             results = list(map(self.combine, results[:half], results[half:]))
-        total: Value = results[0]
-        return total
+        return self.combine(results[0], self.in_turn(left, Position(count - left)))
 
 
 def _neutral(operation: Primitive, dtype: DType) -> Constant:
