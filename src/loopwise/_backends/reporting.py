@@ -42,7 +42,8 @@ def for_element(
 def _shown(value: Any) -> str:
     if not isinstance(value, np.ndarray) or not value.ndim:
         return str(value)
-    return " ".join(np.array2string(value, separator=", ", threshold=16, edgeitems=2).split())
+    text = np.array2string(value, separator=", ", threshold=16, edgeitems=2, formatter={"all": str})
+    return " ".join(text.split())
 
 
 def _advice(numbers: Mapping[str, Any], options: Options) -> str:

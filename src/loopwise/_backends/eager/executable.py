@@ -51,6 +51,8 @@ class EagerExecutable:
         return failed
 
     def describe(self, threads: int | None) -> dict[str, str]:
+        if not any(self._node.is_batched):
+            return {"lanes": "1", "loops": "run by the interpreter, a trip at a time"}
         block = self._interpreter.block_size(self._node, self._node.is_batched)
         return {"lanes": f"blocks of {block:,}", "loops": "finished elements are dropped"}
 
