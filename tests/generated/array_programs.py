@@ -69,6 +69,8 @@ class _Writer(ArrayExpressions):
 
     def _binding(self, name, shape, scope):
         """To a new array. Like every store, it keeps the values from growing."""
+        if shape and self.chance(0.2):
+            return _statement(f"{name} = np.full({shape}, {self.number()})")
         template = self.pick(["np.sin($)", "np.tanh($)", "np.cos($)"])
         return _statement(f"{name} = {template}", self.value(shape, scope))
 
@@ -176,6 +178,8 @@ class _Writer(ArrayExpressions):
     def _temporary(self, scope, depth):
         (source, shape), name = self._target(scope), self.fresh("t")
         text = self.pick([f"{source}.copy()", f"np.zeros_like({source})", f"np.array({source})"])
+        if self.chance(0.4):  # concrete, until it is given a traced value
+            text = f"np.full({shape}, {self.number()})"
         both = [(name, shape)] * 3
         return _statement(f"{name} = {text}"), scope.adding(readable=both, writable=both)
 
