@@ -24,7 +24,8 @@ class ArrayExpressions:
         self.random, self.pick, self.numbers = random, random.choice, itertools.count()
         # Half the programs have arrays too large for registers.
         small = self.pick([1, 2, 3, 3]), self.pick([2, 3, 4, 5])
-        self.rows, self.columns = self.pick([small, small, (11, 12), (2, random.randint(99, 140))])
+        wide, long = (random.randint(7, 12), random.randint(12, 19)), (2, random.randint(99, 140))
+        self.rows, self.columns = self.pick([small, small, wide, long])
         self.risk = self.pick([0, 0, 0, 0.04])  # of an index that may be out of range
 
     def chance(self, probability):

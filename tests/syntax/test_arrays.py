@@ -294,6 +294,17 @@ def writes_what_memory_order_makes_a_view(x):
     return a.sum()
 
 
+def writes_through_flat(x):
+    a = np.zeros((2, 2))
+    if x > 0:
+        a.flat[1] = 2
+    return a.sum()
+
+
+def reinterprets(x):
+    return (SHARED * x).view(np.int64)[0]
+
+
 @pytest.mark.parametrize(
     ("function", "at", "saying"),
     [
@@ -304,6 +315,8 @@ def writes_what_memory_order_makes_a_view(x):
         (writes_what_may_be_shared, "y[0]", "read-only"),
         (writes_what_may_be_a_view, "a.sum()", "a write through a view cannot be honoured"),
         (writes_what_memory_order_makes_a_view, "a.sum()", "memory order"),
+        (writes_through_flat, "a.flat", r"has no \.flat"),
+        (reinterprets, "return", r"has no \.view"),
     ],
 )
 def test_refused(function, at, saying):

@@ -84,6 +84,12 @@ def load_attribute(holder: Any, name: str) -> Any:
             "Use an operator, or a function from math or loopwise.xp.",
             _blame=blame(holder),
         )
+    if isinstance(holder, TracedArray) and name == "view":  # NumPy's method is meant, not our field
+        raise TraceError(
+            "a traced array has no .view",
+            "Use x[...] for a view, or .astype to convert the values.",
+            _blame=holder.blamed,
+        )
     if isinstance(holder, Deferred):
         raise holder.refusal()
     outside.reads.is_volatile |= has_user_methods(holder)  # as a subclass of `list` may
@@ -249,6 +255,8 @@ def store_item(holder: Any, key: Any, value: Any) -> None:
     if session.heap.is_read_only(holder):
         raise side_effect("this writes to an array or a container from outside the function")
     session.outside.expose(key)
+    if isinstance(holder, np.flatiter):  # it is new, but the array that it writes to need not be
+        session.heap.consume(holder.base)
     if method := special_method(holder, "__setitem__"):
         calls.call(method, [key, value], {})
     elif isinstance(key, Traced) and type(holder) in (list, dict):
