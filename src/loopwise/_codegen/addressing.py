@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loopwise._codegen.instructions import from_memory, stored_type, to_memory
 from loopwise._codegen.llvm_text import FunctionText, Register, i64
-from loopwise._codegen.memory import Access, Add
+from loopwise._codegen.memory import LINE, Access, Add, Load
 
 _DUMP = 2048  # bytes on the stack, where lanes that are masked off write instead
 _SQUARES = (4, 2)  # the sizes of the blocks that are transposed in registers
@@ -86,6 +86,7 @@ class Place:
             loaded = [f.gather(self._addresses(offsets[0]), self.element)]
         else:
             addresses, loaded = self._each_address(0), []
+            self._prefetch()
             for first, count in self._runs(offsets):
                 places = [f.offset(at, "i8", offsets[first] * self.scale) for at in addresses]
                 loaded += _columns(f, [f.load(at, self.element, count) for at in places])
@@ -134,12 +135,23 @@ class Place:
     def _scatter(self, values: Sequence[Register], mask: Register | None) -> None:
         f, offsets = self.f, self.node.offsets
         base, addresses = 0, list[Register]()
+        self._prefetch()
         for first, count in self._runs(offsets):
             if not addresses or (offsets[first] - base) * self.scale > _DUMP - 64:
                 base, addresses = offsets[first], self._each_address(offsets[first], mask)
             rows = _rows(f, values[first : first + max(count, 1)])
             for address, row in reversed(list(zip(addresses, rows, strict=True))):
                 self._put(f.offset(address, "i8", (offsets[first] - base) * self.scale), row)
+
+    def _prefetch(self) -> None:
+        """An address beyond the core does no harm."""
+        f, node, reached = self.f, self.node, self.node.offsets[0]
+        for offset in node.offsets if node.ahead else ():
+            if offset >= reached:
+                reached = offset + LINE
+                for address in self._each_address(offset + node.ahead):
+                    writes = int(not isinstance(node, Load))
+                    f.do(f"call void @llvm.prefetch({address}, i32 {writes}, i32 3, i32 1)")
 
     def _runs(self, offsets: Sequence[int]) -> Iterator[tuple[int, int]]:
         """Neighbouring entries, as the first and how many; or 0 for one alone."""

@@ -13,6 +13,7 @@ from loopwise._ir.ops.structured import Effect, Loop
 from loopwise._ir.types import INT64, DType, Type
 
 MEMORY = Type(INT64)
+LINE = 64  # bytes, which a cache fetches together
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,6 +40,7 @@ class Access(Effect):
     dtype: DType
     strides: tuple[int, ...]
     offsets: tuple[int, ...]
+    ahead: int = 0  # if not 0, the memory this far on will be wanted soon
 
     @property
     def terms(self) -> Iterator[tuple[Value, int]]:

@@ -9,6 +9,7 @@ from loopwise._backends.native import blas, cache, llvm
 from loopwise._backends.native.target import Target
 from loopwise._codegen import body, work
 from loopwise._codegen.lowering import LoopProgram, loop_program
+from loopwise._codegen.lowering.tiles import tiled
 from loopwise._codegen.memory import Allocate
 from loopwise._codegen.runtime import runtime_text
 from loopwise._ir.ops import arrays
@@ -79,7 +80,8 @@ class Lowered:
         return 0 if self._is_large and size <= max(self.lanes // 4, 1) else self.lanes
 
     def text(self, lanes: int) -> str:
-        return body.body_text(self.program, failures(self.node.body), lanes, self.vectors)
+        program = tiled(self.program) if lanes else self.program
+        return body.body_text(program, failures(self.node.body), lanes, self.vectors)
 
     def code(self, size: int) -> "Code":
         if (lanes := self.lanes_for(size)) not in self._codes:

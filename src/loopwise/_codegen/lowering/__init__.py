@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from loopwise._codegen.lowering.arrays import Array, View
+from loopwise._codegen.lowering.fills import without_idle_fills
 from loopwise._codegen.lowering.regions import Lowering
 from loopwise._codegen.lowering.unrolling import unroll
 from loopwise._codegen.memory import MEMORY
@@ -62,7 +63,7 @@ def loop_program(node: Map, strides: Sequence[Shape], *, has_blas: bool) -> Loop
 
     types, count = [param.type for param in node.body.params], sum(node.is_batched)
     cores = [result.type for result in stacked if result.type.shape]
-    body = prune(Region(params, lowering.w.nodes, results))
+    body = prune(without_idle_fills(prune(Region(params, lowering.w.nodes, results))))
     return LoopProgram(body, types[:count], types[count:], cores, totals)
 
 

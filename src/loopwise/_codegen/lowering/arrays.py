@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from loopwise._codegen.lowering.writer import Index, Position, Writer
+from loopwise._codegen.lowering.ranges import Position
+from loopwise._codegen.lowering.writer import Index, Writer
 from loopwise._codegen.memory import Access, Allocate, Load, Store
 from loopwise._ir.graph import Undefined, Value
 from loopwise._ir.types import DType, Shape

@@ -8,9 +8,10 @@ import numpy as np
 from loopwise._codegen.lowering import arrays as forms
 from loopwise._codegen.lowering import plan
 from loopwise._codegen.lowering.arrays import Array, Axis, Entries, Formula, View
+from loopwise._codegen.lowering.ranges import Position
 from loopwise._codegen.lowering.reductions import reduce_axis
 from loopwise._codegen.lowering.scope import Scope
-from loopwise._codegen.lowering.writer import Index, Position
+from loopwise._codegen.lowering.writer import Index
 from loopwise._codegen.memory import Product
 from loopwise._ir.graph import Constant, Value
 from loopwise._ir.ops import primitives as op

@@ -8,8 +8,9 @@ import numpy as np
 
 from loopwise._codegen.lowering import arrays as forms
 from loopwise._codegen.lowering.arrays import Array, Axis, Entries, Formula
+from loopwise._codegen.lowering.ranges import Position
 from loopwise._codegen.lowering.scope import Scope
-from loopwise._codegen.lowering.writer import Index, Position
+from loopwise._codegen.lowering.writer import Index
 from loopwise._ir.graph import Constant, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op

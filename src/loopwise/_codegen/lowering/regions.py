@@ -8,12 +8,13 @@ from loopwise._codegen.lowering import arrays as forms
 from loopwise._codegen.lowering import plan, products, reductions, windows
 from loopwise._codegen.lowering.arrays import Array, Axis, Entries, Formula, View
 from loopwise._codegen.lowering.ordering import reads_first
+from loopwise._codegen.lowering.ranges import Position
 from loopwise._codegen.lowering.reductions import PARTIALS
 from loopwise._codegen.lowering.scope import Scope, elementwise
-from loopwise._codegen.lowering.writer import Position, Writer
+from loopwise._codegen.lowering.writer import Writer
 from loopwise._codegen.memory import Add
 from loopwise._codegen.work import wants_lanes_inside
-from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
+from loopwise._ir.graph import TRUE, Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
@@ -100,6 +101,8 @@ class Lowering:
                 total = self.totals[node.result]
                 windows.write_window(scope, total, node.key, terms, node.inputs[1:], Add)
                 return []
+            case Check() if scope.scalar(node.inputs[0]) == TRUE:
+                return []
             case Branch() | Call(catches=True):
                 return self.branch(scope, node)
         assert isinstance(node, Check | Call)  # any other call is `rare`, and all scalars
@@ -113,7 +116,8 @@ class Lowering:
             return self.rules[node.primitive](scope, node)
         if type.shape:
             return elementwise(scope, node)
-        return self.w.append(replace(node, inputs=[scope.scalar(x) for x in node.inputs]))[0]
+        inputs = map(scope.scalar, node.inputs)
+        return self.w.apply(node.primitive, *inputs, fast_math=node.fast_math, **node.params)
 
     def write(self, scope: Scope, node: Apply) -> Array:
         return windows.write(scope, node, in_memory=node.outputs[0] in self.in_memory)
@@ -136,8 +140,7 @@ class Lowering:
             homes.append(scope.claim(value, output, pending) if in_memory[n] else None)
 
         variables = [Var(step.type), *(Var(value.type) for value in inputs[2:])]
-        if isinstance(inputs[0], Constant):
-            w.limit(variables[0], int(inputs[0].value))
+        w.ranges.limit(variables[0], w.ranges.of(inputs[0]).high)
         with w.block() as nodes:
             given = self.assembled(node.body.params, [None, *homes], variables)
             results = self.region(node.body, given, [None, *homes], scope)

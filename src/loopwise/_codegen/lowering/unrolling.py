@@ -1,7 +1,8 @@
 """Spells out short loops that index small arrays, which can then stay in registers."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
+from loopwise._codegen.lowering.nests import rewritten
 from loopwise._codegen.lowering.plan import MOST_IN_REGISTERS, WRITES
 from loopwise._codegen.lowering.writer import integer
 from loopwise._codegen.memory import trip_count
@@ -9,7 +10,7 @@ from loopwise._ir.flow import cost
 from loopwise._ir.graph import TRUE, Node, Region, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Loop, Map
+from loopwise._ir.ops.structured import Call, Loop, Map
 from loopwise._transforms.prune import prune
 from loopwise._transforms.simplify import simplify
 
@@ -24,7 +25,7 @@ def unroll(node: Map) -> Region:
     while True:
         tables = [x for x, own in zip(body.params, node.is_batched, strict=True) if not own]
         unroller = _Unroller(tables, room)
-        unrolled = unroller.region(body)
+        unrolled = rewritten(body, unroller.block)
         if unroller.room == room:
             return body
         body, room = prune(simplify(unrolled)), unroller.room
@@ -34,16 +35,8 @@ class _Unroller:
     def __init__(self, tables: list[Var], room: int) -> None:
         self.tables, self.room = tables, room
 
-    def region(self, region: Region) -> Region:
-        nodes: list[Node] = []
-        for node in region.nodes:
-            if isinstance(node, Branch):
-                if_true, if_false = map(self.region, node.regions)
-                node = replace(node, if_true=if_true, if_false=if_false)
-            elif isinstance(node, Loop | Call | Map):
-                node = replace(node, body=self.region(node.body))
-            nodes += self.loop(node) if isinstance(node, Loop) else [node]
-        return replace(region, nodes=nodes)
+    def block(self, nodes: Sequence[Node]) -> list[Node]:
+        return [part for x in nodes for part in (self.loop(x) if isinstance(x, Loop) else [x])]
 
     def loop(self, node: Loop) -> list[Node]:
         trips = trip_count(node)

@@ -7,8 +7,9 @@ import numpy as np
 
 from loopwise._codegen.lowering import arrays as forms
 from loopwise._codegen.lowering.arrays import Array, Axis, Entries, Formula, View, size_of
+from loopwise._codegen.lowering.ranges import Position
 from loopwise._codegen.lowering.scope import Scope
-from loopwise._codegen.lowering.writer import Index, Position
+from loopwise._codegen.lowering.writer import Index
 from loopwise._codegen.memory import Access, Add, Store
 from loopwise._ir.graph import Value, types_of
 from loopwise._ir.ops import arrays

@@ -3,10 +3,10 @@
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from loopwise._codegen.lowering.fusion import join_to_last
+from loopwise._codegen.lowering.ranges import Position, Range, Ranges
 from loopwise._codegen.memory import Independent
 from loopwise._ir.graph import TRUE, Constant, Node, Region, Value, Var
 from loopwise._ir.ops import primitives as op
@@ -15,21 +15,6 @@ from loopwise._ir.ops.structured import Branch, Loop
 from loopwise._ir.types import INT64, Shape, Type
 
 _WORTH_LANES = 8  # a last axis this long has the lanes, even if another is longer
-
-
-@dataclass(frozen=True)
-class Position:
-    """A constant plus multiples of variables, kept apart so that a contiguous access shows."""
-
-    constant: int = 0
-    terms: tuple[tuple[Value, int], ...] = ()
-
-    def __add__(self, other: "Position") -> "Position":
-        return Position(self.constant + other.constant, self.terms + other.terms)
-
-    def __mul__(self, factor: int) -> "Position":
-        terms = tuple((var, factor * own) for var, own in self.terms) if factor else ()
-        return Position(self.constant * factor, terms)
 
 
 Index = tuple[Position, ...]
@@ -43,8 +28,7 @@ class Writer:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._computed: ChainMap[Hashable, Any] = ChainMap()
-        self._positions: dict[Value, Position] = {}
-        self._limits: dict[Value, int] = {}  # of variables that run from 0 to just below
+        self.ranges = Ranges()
 
     def append(self, node: Node) -> Sequence[Var]:
         self.nodes.append(node)
@@ -77,36 +61,28 @@ class Writer:
     ) -> Value:
         if primitive.exact and (folded := primitive.fold(inputs, params)):
             return folded
+        if decided := self.ranges.decide(primitive, inputs):
+            return decided
         node = Apply(inputs=inputs, primitive=primitive, params=params, fast_math=fast_math)
-        return self.append(node)[0]
+        (output,) = self.append(node)
+        self.ranges.note(primitive, inputs, output)
+        return output
 
     def value(self, position: Position) -> Value:
         total: Value = integer(position.constant)
         for var, factor in position.terms:
             total = self.apply(op.add, total, self.apply(op.multiply, var, integer(factor)))
-        self._positions[total] = position
         return total
 
-    def limit(self, counter: Value, count: int) -> Position:
-        """Note that a variable is below `count`, and not negative."""
-        self._limits[counter] = count
-        return Position(0, ((counter, 1),))
-
     def clamped(self, index: Value, size: int) -> Position:
-        if isinstance(index, Constant):
-            return Position(min(max(int(index.value), 0), size - 1))
-        position = self._positions.get(index, Position(0, ((index, 1),)))
-        if all(var in self._limits for var, _ in position.terms):
-            spans = [factor * (self._limits[var] - 1) for var, factor in position.terms]
-            low = position.constant + sum(span for span in spans if span < 0)
-            if low >= 0 and low + sum(map(abs, spans)) < size:
-                return position
+        if Range(0, size - 1).holds(self.ranges.of(index)):
+            return self.ranges.position(index)
 
         def clamp() -> Value:
             above = self.apply(op.maximum, index, integer(0))
             return self.apply(op.minimum, above, integer(size - 1))
 
-        return self.limit(self.once((index, size), clamp), size)
+        return self.ranges.position(self.once((index, size), clamp))
 
     def loop(
         self,
@@ -121,7 +97,7 @@ class Writer:
             return (body(Position(), *carried) or ()) if count else carried
         step, params = Var(Type(INT64)), [Var(value.type) for value in carried]
         with self.block() as nodes:
-            results = body(self.limit(step, count), *params) or ()
+            results = body(self.ranges.limit(step, count), *params) or ()
         region = Region([step, *params], nodes, [TRUE, *results])
         if is_independent(region) if callable(is_independent) else is_independent:
             nodes.insert(0, Independent(inputs=[]))
