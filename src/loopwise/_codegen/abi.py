@@ -83,3 +83,10 @@ class Worker(IntEnum):
     SCRATCH = 6  # its address
     TOTALS = 7  # the address of the current block's
     EVIDENCE = 8  # from here: the check's evidence, each value in the first bytes of a word
+
+
+class Tally(IntEnum):
+    """What the latest call of some code did, or an estimate before the first."""
+
+    FUEL = 0
+    ELEMENTS = 1

@@ -104,6 +104,7 @@ class Code:
         independent = estimate.independent // (1 if lanes else 8)
         # The least that a vector is likely to burn.
         self.fuel = estimate.serial + independent + len(node.inputs) + len(node.outputs)
+        self.tally = (ctypes.c_int64 * 2)(min(self.fuel, 2**50), self.lanes)  # as in `abi.Tally`
 
     def chunk(self, size: int) -> int:
         """The elements that a worker claims at a time, which only the sizes decide."""

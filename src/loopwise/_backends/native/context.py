@@ -8,7 +8,7 @@ import numpy as np
 
 from loopwise._backends.interface import Array, Batch
 from loopwise._backends.native.code import Code
-from loopwise._codegen.abi import FOREVER, MATMUL_LOOPS, Context, Operand, Share, Worker
+from loopwise._codegen.abi import FOREVER, MATMUL_LOOPS, Context, Operand, Worker
 from loopwise._ir.ops.structured import Map
 
 
@@ -54,21 +54,6 @@ def new_worker(evidence_count: int, home: int) -> Words:
     worker = Words([0] * (Worker.EVIDENCE + evidence_count + 16))  # padded to its own cache lines
     worker.words[Worker.HOME] = home
     return worker
-
-
-def share_out(context: Words, begin: int, end: int, most: int) -> int:
-    """Divide a range into shares of whole chunks, and return how many there are."""
-    chunk = context.words[Context.CHUNK]
-    chunks = -(-(end - begin) // chunk)
-    count = min(most, chunks)
-    shares = Words([0] * Share.WORDS * count)
-    for number in range(count):
-        low, high = (begin + chunks * n // count * chunk for n in (number, number + 1))
-        shares.words[number * Share.WORDS + Share.NEXT] = low
-        shares.words[number * Share.WORDS + Share.END] = min(high, end)
-    context.words[Context.SHARES], context.words[Context.SHARE_COUNT] = shares.address, count
-    context.keep_alive.append(shares)
-    return count
 
 
 def new_context(

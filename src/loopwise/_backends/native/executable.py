@@ -1,8 +1,6 @@
-"""A compiled map, and how one call of it is shared out among threads."""
+"""A compiled map, and one call of it."""
 
-import functools
 import math
-import threading
 
 import numpy as np
 
@@ -11,15 +9,11 @@ from loopwise._backends.native import context, llvm, pool
 from loopwise._backends.native.code import Code, Lowered, runtime
 from loopwise._backends.native.context import Roles, Words
 from loopwise._backends.native.target import Target
-from loopwise._codegen.abi import FOREVER, NO_MEMORY, Context, Worker
+from loopwise._codegen.abi import FOREVER, NO_MEMORY, Context
+from loopwise._codegen.scheduler import TRIAL
 from loopwise._ir.ops.structured import Check, Loop, Map, failures
 from loopwise._ir.types import Shape
 from loopwise._locks import COMPILING
-
-# Fuel burns at very roughly one unit a nanosecond.
-_WORTH_WAKING = 150_000
-_BETWEEN_SIGNALS = 2**25
-_CALLS_REMEMBERED = 8  # after a long one, this many are expected to be long too
 
 
 class NativeExecutable:
@@ -35,7 +29,7 @@ class NativeExecutable:
         ]
         self.evidence_count = max(map(len, self._evidence), default=0)
         self._lowered: dict[tuple[Shape, ...], Lowered] = {}
-        self._long_calls_expected = 0
+        self._orders: dict[tuple[Code, int | None], Words] = {}
 
     def _lower(self, strides: tuple[Shape, ...] = ()) -> Lowered:
         if strides not in self._lowered:
@@ -61,7 +55,7 @@ class NativeExecutable:
         if code.has_sums:
             call.keep_alive.append(totals := np.empty(context.totals_words(call)))
             call.words[Context.TOTALS] = totals.ctypes.data
-        self._share_out(call, code, size, threads)
+        pool.run(self.order(code, threads), call, code, size)
         for given, written in zip(reversed(batch.outputs), reversed(arrays), strict=False):
             if given is not written:
                 given[...] = written
@@ -76,46 +70,11 @@ class NativeExecutable:
         number = call.words[Context.FAILURE]
         return Failed(position, number, context.evidence(call, self._evidence[number]))
 
-    def _share_out(self, call: Words, code: Code, size: int, threads: int | None) -> None:
-        native_work = runtime(self._target)[0]
-
-        def work(worker: Words, fuel: int) -> bool:
-            worker.words[Worker.FUEL] = fuel
-            return bool(native_work(call.address, worker.address))
-
-        own = context.new_worker(self.evidence_count, home=0)
-        # Signal handlers only run on the main thread, and only outside native code. So once a
-        # call has proved long, that thread hands its share over and waits. What it had done of
-        # its last vector is lost, so it does not start on a call that it expects to be long.
-        is_main = threading.current_thread() is threading.main_thread()
-        ration = _BETWEEN_SIGNALS if is_main else FOREVER
-        if is_main and (self._long_calls_expected or code.fuel > ration):
-            self._long_calls_expected = max(self._long_calls_expected - 1, 0)
-            ration = 0
-        if fuel := solo_fuel(code, size, ration):
-            # Loops may still make it long, so start alone, and see how far a little fuel goes.
-            own.words[Worker.END] = size
-            if not work(own, fuel):
-                return
-        begin = own.words[Worker.END] = own.words[Worker.BEGIN]
-        shares = context.share_out(call, begin, size, threads or pool.default_size())
-        tasks = []
-        try:
-            for home in range(1, shares):
-                helper = context.new_worker(self.evidence_count, home)
-                tasks.append(pool.Task(functools.partial(work, helper, FOREVER)))
-            if not ration or fuel == ration or work(own, ration):
-                tasks.append(pool.Task(functools.partial(work, own, FOREVER)))
-            for task in tasks:
-                task.wait()
-        except BaseException:
-            call.words[Context.LIMIT] = -1
-            for task in tasks:
-                task.wait()
-            raise
-        burnt = FOREVER - own.words[Worker.FUEL]
-        if is_main and burnt < FOREVER // 2 and (ration or burnt > _BETWEEN_SIGNALS):
-            self._long_calls_expected = _CALLS_REMEMBERED
+    def order(self, code: Code, threads: int | None) -> Words:
+        if (code, threads) not in self._orders:
+            work = runtime(self._target)[1].address
+            self._orders[code, threads] = pool.order(work, code, self.evidence_count, threads)
+        return self._orders[code, threads]
 
     def describe(self, threads: int | None) -> dict[str, str]:
         has_loops = any(isinstance(node, Loop) for node in self._node.body.walk())
@@ -141,7 +100,7 @@ def solo_fuel(code: Code, size: int, most: int) -> int:
     """
     if most and size <= code.chunk(size):
         return most
-    return _WORTH_WAKING if -(-size // code.lanes) * code.fuel < _WORTH_WAKING else 0
+    return TRIAL if -(-size // code.lanes) * code.fuel < TRIAL else 0
 
 
 def _core_strides(array: Array, rank: int) -> Shape:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -64,10 +65,12 @@ def _jit() -> Any:
 class Library:
     """Loaded machine code, which stays in memory for as long as this does."""
 
-    def __init__(self, code: bytes, *symbols: str) -> None:
+    def __init__(self, code: bytes, *symbols: str, imports: Mapping[str, int] = {}) -> None:
         # The process supplies the C library's `fma` or `floor` where a CPU has no instruction.
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         name = f"loopwise{next(_LIBRARY_NUMBERS)}"
+        for symbol, address in imports.items():
+            builder.import_symbol(symbol, address)
         for symbol in symbols:
             builder.export_symbol(symbol)
         self._tracker = builder.link(_jit(), name)

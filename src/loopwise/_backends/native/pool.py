@@ -1,13 +1,22 @@
-"""Worker threads. They are started on demand, and a forked child starts its own."""
+"""Runs a call on this thread and its helpers. They start on demand, also in a forked child."""
 
+import ctypes
+import functools
 import os
 import threading
 from collections.abc import Callable
-from queue import SimpleQueue
 
-_idle: list[SimpleQueue["Task"]] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+from loopwise._backends.native import cache, context, llvm, target
+from loopwise._backends.native.code import Code
+from loopwise._backends.native.context import Words
+from loopwise._codegen import cpython, scheduler
+from loopwise._codegen.abi import Tally, Worker
+from loopwise._codegen.scheduler import Order
+from loopwise._locks import COMPILING
+
+_MOST_THREADS = 1024
+# The work that a process does alone before it compiles the scheduler, which takes longer still.
+_allowance = scheduler.BETWEEN_SIGNALS
 
 
 def default_size() -> int:
@@ -24,46 +33,78 @@ def default_size() -> int:
     return min(cores, int(text)) if text.isdecimal() and int(text) else cores
 
 
-class Task:
-    """Runs a function on a thread of its own, so that no caller ever queues behind another."""
-
-    def __init__(self, function: Callable[[], object]) -> None:
-        self._function: Callable[[], object] | None = function
-        self._is_done = False
-        self._is_running = threading.Lock()
-        self._is_running.acquire()
-        try:
-            inbox = _idle.pop()
-        except IndexError:
-            inbox = SimpleQueue()
-            try:
-                threading.Thread(target=_serve, args=(inbox,), name="loopwise", daemon=True).start()
-            except RuntimeError:  # the interpreter is shutting down, or has no more threads
-                self._run()
-                self._finish()
-                return
-        inbox.put(self)
-
-    def _run(self) -> None:
-        function, self._function = self._function, None
-        assert function
-        function()
-
-    def wait(self) -> None:
-        # A signal may reach another thread, or on Windows not wake this one, so look up often.
-        while not self._is_done:
-            self._is_running.acquire(timeout=0.05)
-
-    def _finish(self) -> None:
-        self._is_done = True
-        self._is_running.release()
+def order(work: int, code: Code, evidence_count: int, threads: int | None) -> Words:
+    fields = {
+        Order.WORK: work,
+        Order.TALLY: ctypes.addressof(code.tally),
+        Order.THREADS: min(threads or 0, _MOST_THREADS),
+        Order.WORKER_WORDS: len(context.new_worker(evidence_count, 0).words),
+        Order.WHILE_WAITING: 0,
+    }
+    return Words([fields[field] for field in Order], keep_alive=code)
 
 
-def _serve(inbox: SimpleQueue[Task]) -> None:
-    while True:
-        task = inbox.get()
-        try:
-            task._run()
-            _idle.append(inbox)
-        finally:
-            task._finish()
+def run(order: Words, call: Words, code: Code, size: int) -> None:
+    """`call` records any failure."""
+    begin = _run_alone(order, call, code, size) if _allowance > 0 else 0
+    if begin < size:
+        _launch()(order.address, call.address, begin, size)
+
+
+def _run_alone(order: Words, call: Words, code: Code, size: int) -> int:
+    """Return how far the allowance went."""
+    global _allowance
+    fuel, tally = _allowance, code.tally
+    expected = tally[Tally.FUEL] * size // tally[Tally.ELEMENTS]
+    if expected > min(fuel, scheduler.TRIAL):
+        return 0
+    own = Words([0] * order.words[Order.WORKER_WORDS])
+    own.words[Worker.END], own.words[Worker.FUEL] = size, fuel
+    is_spent = _Work(order.words[Order.WORK])(call.address, own.address)
+    _allowance = min(_allowance, own.words[Worker.FUEL])
+    reached = own.words[Worker.BEGIN] if is_spent else size
+    tally[Tally.FUEL], tally[Tally.ELEMENTS] = fuel - own.words[Worker.FUEL], max(reached, 1)
+    return reached
+
+
+_Work = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def load_for_ever(name: str, text: Callable[[], str], *symbols: str) -> llvm.Library:
+    """Code that calls CPython. Other threads may still be inside it as the interpreter exits."""
+    host = target.host()
+    code = cache.cached(name, f"{host}\n{name}", lambda: llvm.object_code(text(), host))
+    library = llvm.Library(code, *symbols, imports=cpython.addresses())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    return library
+
+
+def launch_address() -> int:
+    with COMPILING:
+        return _scheduler().address
+
+
+@functools.cache
+def _launch() -> Callable[[int, int, int, int], int]:
+    word, address = ctypes.c_int64, ctypes.c_void_p
+    return ctypes.PYFUNCTYPE(word, address, address, word, word)(launch_address())
+
+
+@functools.cache
+def _scheduler() -> llvm.Library:
+    global _allowance
+    text = functools.partial(scheduler.scheduler_text, target.host().triple)
+    library = load_for_ever("the scheduler", text, *scheduler.SYMBOLS)
+    helpers = ctypes.c_void_p.from_address(library.addresses["helpers"])
+    main_thread = ctypes.c_ulong.from_address(library.addresses["main_thread"])
+    main_thread.value = threading.main_thread().ident or 0
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(default_size))
+    ctypes.c_void_p.from_address(library.addresses["default_size"]).value = id(default_size)
+
+    def forget_threads() -> None:
+        helpers.value, main_thread.value = None, threading.get_ident()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget_threads)
+    _allowance = 0
+    return library
