@@ -21,7 +21,7 @@ GRADIENTS = {
 _IN_AXES = 0, 0, 0, 0, None
 
 
-def _blockwise(function, **options):
+def blockwise(function, **options):
     return lw.blockwise("(n),(m,n),(),()", shared="table", **options)(function)
 
 
@@ -44,11 +44,11 @@ def _one_by_one(function, **options):
     return whole
 
 
-FORMS = {"blockwise": _blockwise, "jit": _one_by_one, "vmap": _mapped}
+FORMS = {"blockwise": blockwise, "jit": _one_by_one, "vmap": _mapped}
 
 
 @contextlib.contextmanager
-def _kernel_of(case):
+def kernel_of(case):
     with loaded(case.program.source) as names:
         names |= {"lw": lw, "xp": xp}
         try:
@@ -58,11 +58,11 @@ def _kernel_of(case):
                 raise
 
 
-def _arguments(case, positions):
+def arguments(case, positions):
     return *case.at(np.array(list(positions), int)), case.table.copy()
 
 
-def _passing(outcomes):
+def passing_of(outcomes):
     return {position: each for position, each in outcomes.items() if isinstance(each, Outcome)}
 
 
@@ -79,34 +79,38 @@ def _compare_results(name, actual, outcomes, field, order):
         _compare(f"{name} {place}", actual[place], expected, tolerances)
 
 
+def compare_values(actual, outcomes):
+    _compare_results("value", actual, outcomes, "results", 0)
+    compare_array("count", actual[-1], np.array([each.results[-1] for each in outcomes]))
+
+
 def check_values(case, backend, form):
     outcomes = array_oracle.outcomes(case)
-    if not (passing := _passing(outcomes)):
+    if not (passing := passing_of(outcomes)):
         return
-    with _kernel_of(case) as kernel:
-        function, args = FORMS[form](kernel, backend=backend), _arguments(case, passing)
+    with kernel_of(case) as kernel:
+        function, args = FORMS[form](kernel, backend=backend), arguments(case, passing)
         actual = function(*args)
-        _compare_results("value", actual, [*passing.values()], "results", 0)
-        compare_array("count", actual[-1], np.array([o.results[-1] for o in passing.values()]))
-        for given, original in zip(args, _arguments(case, passing), strict=True):
+        compare_values(actual, [*passing.values()])
+        for given, original in zip(args, arguments(case, passing), strict=True):
             compare_array("argument", given.ravel(), original.ravel())
         if form == "blockwise":
             _check_neighbours(function, backend, case, outcomes, actual)
         if len(passing) < len(outcomes):
             with contextlib.suppress(IndexError):
-                function(*_arguments(case, outcomes))
+                function(*arguments(case, outcomes))
                 raise MismatchError("error", "expected an IndexError, got none")
 
 
 def _check_neighbours(function, backend, case, outcomes, actual):
     """Neither failing elements nor a new position change a result."""
     passes = np.array([isinstance(each, Outcome) for each in outcomes.values()])
-    results, ok = function.attempt(*_arguments(case, outcomes))
+    results, ok = function.attempt(*arguments(case, outcomes))
     compare_array("ok", ok, passes)
     kept = [each[passes] for each in results]
-    _compare_results("attempt", kept, [*_passing(outcomes).values()], "results", 0)
+    _compare_results("attempt", kept, [*passing_of(outcomes).values()], "results", 0)
     if backend == "native":
-        alone = function(*_arguments(case, [*_passing(outcomes)][-1:]))
+        alone = function(*arguments(case, [*passing_of(outcomes)][-1:]))
         for own, column in zip(alone, actual, strict=True):
             compare_array("alone", own.ravel(), column[-1:].ravel())
 
@@ -128,10 +132,10 @@ def _loss(kernel, weights, line, order):
 
 
 def _each_gradient(loss, args, **options):
-    return lw.grad(_blockwise(loss, **options), FLOAT_PLACES)(*args)
+    return lw.grad(blockwise(loss, **options), FLOAT_PLACES)(*args)
 
 
-def _pulled_back(function, args):
+def pulled_back(function, args):
     values, pullback = lw.vjp(function, *args)
     cotangents = pullback(np.ones_like(values))
     return [cotangents[place] for place in FLOAT_PLACES]
@@ -140,17 +144,17 @@ def _pulled_back(function, args):
 # The first gives the table a gradient for each element, and the others their sum.
 ROUTES = {
     "grad": _each_gradient,
-    "vjp": lambda loss, args, **options: _pulled_back(_blockwise(loss, **options), args),
-    "vmap": lambda loss, args, **options: _pulled_back(_mapped(loss, **options), args),
+    "vjp": lambda loss, args, **options: pulled_back(blockwise(loss, **options), args),
+    "vmap": lambda loss, args, **options: pulled_back(_mapped(loss, **options), args),
 }
 
 
 def check_gradients(case, backend, route, order, kinds=tuple(GRADIENTS)):
     """Each kind agrees with the oracle along its line, and with the first kind in every entry."""
-    if not (passing := _passing(array_oracle.outcomes(case))):
+    if not (passing := passing_of(array_oracle.outcomes(case))):
         return
     args, line, outcomes = (
-        _arguments(case, passing),
+        arguments(case, passing),
         array_oracle.directions(case),
         [*passing.values()],
     )
@@ -159,7 +163,7 @@ def check_gradients(case, backend, route, order, kinds=tuple(GRADIENTS)):
     expected = np.array([_dot(o.slopes if order == 1 else o.curvatures, weights) for o in outcomes])
     tolerances = np.array([each.tolerance(order) for each in outcomes])
     first = None
-    with _kernel_of(case) as kernel:
+    with kernel_of(case) as kernel:
         loss = _loss(kernel, weights, line, order)
         for kind in kinds:
             options = {"backend": backend, "gradient": kind, **GRADIENTS[kind]}
@@ -179,16 +183,16 @@ def check_gradients(case, backend, route, order, kinds=tuple(GRADIENTS)):
 
 
 def check_tangents(case, backend):
-    if not (passing := _passing(array_oracle.outcomes(case))):
+    if not (passing := passing_of(array_oracle.outcomes(case))):
         return
-    args, tangents = _arguments(case, passing), [None] * 5
+    args, tangents = arguments(case, passing), [None] * 5
     for place, direction in zip(FLOAT_PLACES, array_oracle.directions(case), strict=True):
         tangents[place] = direction + np.zeros_like(args[place])
-    with _kernel_of(case) as kernel:
+    with kernel_of(case) as kernel:
 
         def floats(x0, x1, x2, x3, table):
             return kernel(x0, x1, x2, x3, table)[:-1]
 
-        values, slopes = lw.jvp(_blockwise(floats, backend=backend), args, tangents)
+        values, slopes = lw.jvp(blockwise(floats, backend=backend), args, tangents)
         _compare_results("primal", values, [*passing.values()], "results", 0)
         _compare_results("tangent", slopes, [*passing.values()], "slopes", 1)

@@ -31,7 +31,7 @@ def _compare_estimate(name, actual, estimate, kind):
     compare_within(name, np.asarray(actual), estimate.middle, estimate.error, kind)
 
 
-def _with_floats_only(program):
+def with_floats_only(program):
     """The source, and a function `floats` that takes the table as `jvp` needs it: by position."""
     args = ", ".join(f"x{place}" for place in range(len(program.parameters)))
     results = [f"result{place}" for place in range(len(program.results))]
@@ -54,7 +54,7 @@ def check_derivatives(case, backend, order):
     coarsest = np.float32 if np.float32 in (*kinds, *results) else np.float64
     with np.errstate(all="ignore"):
         slopes = expected_slopes(case, outcomes, order).rounded(coarsest)
-    with loaded(_with_floats_only(case.program)) as names:
+    with loaded(with_floats_only(case.program)) as names:
         function = lw.elementwise(names["floats"], shared="table", backend=backend)
         if order == 2:
             function, results = lw.jacobian(function), kinds[:1] * len(results)

@@ -31,20 +31,20 @@ def _spelled(value):
     return f"np.array({value.tolist()}, np.{value.dtype})" if np.ndim(value) else repr(value)
 
 
-def random_case(seed):
-    return _case(Random(seed), random_program, ELEMENTS, special=0.15)
+def random_case(seed, is_uneven=False):
+    return _case(Random(seed), random_program, is_uneven, ELEMENTS, special=0.15)
 
 
-def smooth_case(seed):
+def smooth_case(seed, is_uneven=False):
     """A case for derivatives."""
-    return _case(Random(seed), smooth_program, SMOOTH_ELEMENTS, special=0.04)
+    return _case(Random(seed), smooth_program, is_uneven, SMOOTH_ELEMENTS, special=0.04)
 
 
-def _case(random, write, elements, special):
+def _case(random, write, is_uneven, elements, special):
     def array(kind, length):
         return np.array([_number(random, kind, special) for _ in range(length)], kind)
 
-    program = write(random)
+    program = write(random, is_uneven)
     args = tuple(
         _number(random, kind, special) if kind in PYTHON_KINDS else array(kind, elements)
         for kind in program.parameters

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from generated import array_checks, bounded, calculus, comparison, selection
+import support
+from generated import array_checks, bounded, calculus, comparison, selection, strategy_checks
 from generated.array_programs import array_case
-from generated.cases import random_case
+from generated.cases import random_case, smooth_case
 from generated.comparison import Setup
 
 
@@ -85,6 +86,16 @@ def _array_derivatives(*backends, order, programs):
     return Check(array_case, steps, programs, library=backends[0])
 
 
+def _strategies(draw, check, variants, programs):
+    def steps(number):
+        targets = [None, None, *support.RUNNABLE_TARGETS[:1]]
+        variant, target = _in_turn(itertools.product(variants, targets), number)
+        name = f"every strategy ({variant}, for {target.cpu if target else 'this machine'})"
+        return {name: functools.partial(strategy_checks.run, check, variant, target)}
+
+    return Check(draw, steps, programs)
+
+
 CHECKS = {
     "values": Check(random_case, _exact_values, 28),
     "derivatives": _derivatives("numpy", "native", order=1, programs=8),
@@ -100,4 +111,22 @@ CHECKS = {
     "torch_array_derivatives": _array_derivatives("torch", order=1, programs=1),
     "jax_array_values": _array_values("jax", programs=2),
     "jax_array_derivatives": _array_derivatives("jax", order=1, programs=1),
+    "strategy_values": _strategies(
+        functools.partial(random_case, is_uneven=True),
+        strategy_checks.values,
+        strategy_checks.SECOND_CALLS,
+        programs=8,
+    ),
+    "strategy_derivatives": _strategies(
+        functools.partial(smooth_case, is_uneven=True),
+        strategy_checks.derivatives,
+        strategy_checks.DERIVATIVES,
+        programs=4,
+    ),
+    "strategy_array_values": _strategies(
+        array_case, strategy_checks.array_values, ["call", "attempt"], programs=3
+    ),
+    "strategy_array_derivatives": _strategies(
+        array_case, strategy_checks.array_derivatives, strategy_checks.ARRAY_DERIVATIVES, programs=2
+    ),
 }

@@ -140,7 +140,7 @@ def _compare_call(function, args, table, outcomes, example):
     if any(isinstance(each, Exception) for each in outcomes):
         compare_failure(function, args, table, outcomes)
     else:
-        _compare_values(function(*args, table=table), outcomes, example)
+        compare_values(function(*args, table=table), outcomes, example)
 
 
 def compare_failure(function, args, table, outcomes):
@@ -161,10 +161,10 @@ def compare_failure(function, args, table, outcomes):
 def _compare_attempt(function, args, table, outcomes, example):
     results, ok = function.attempt(*args, table=table)
     compare_array("ok", ok, np.array([isinstance(each, tuple) for each in outcomes], bool))
-    _compare_values(results, outcomes, example)
+    compare_values(results, outcomes, example)
 
 
-def _compare_values(results, outcomes, example):
+def compare_values(results, outcomes, example):
     if example is None:
         return
     columns = results if isinstance(results, tuple) else (results,)

@@ -31,14 +31,15 @@ class Program(NamedTuple):
         return f"{self.tree}\n"
 
 
-def random_program(random):
-    return _Writer(random).program()
+def random_program(random, is_uneven=False):
+    """If it is uneven, its main loops take far more trips for some elements than for others."""
+    return _Writer(random, is_uneven).program()
 
 
-def smooth_program(random):
+def smooth_program(random, is_uneven=False):
     """One that is mostly on floats, with elementary functions. `x0` and the table are floats."""
     while True:
-        program = _SmoothWriter(random).program()
+        program = _SmoothWriter(random, is_uneven).program()
         if any(kind in FLOATS[:2] for kind in program.results):
             return program
 
@@ -48,6 +49,10 @@ def _statement(template, *children):
 
 
 class _Writer(Expressions):
+    def __init__(self, random, is_uneven):
+        super().__init__(random)
+        self.is_uneven = is_uneven
+
     def program(self):
         parameters = (*self.array_kinds, self.pick([np.int64, np.int32, np.uint8]))
         parameters += tuple(kind for kind in (int, float) if self.chance(0.4))
@@ -114,6 +119,8 @@ class _Writer(Expressions):
             results = tuple(kind for _, kind in own)
         scope = scope.but(results=results)
         forms = [self._loop if self.chance(0.85 if is_kernel else 0.5) else self._if]
+        if is_kernel and self.is_uneven:
+            forms = self.pick([[self._long_loop], [self._long_loop] * 2, [self._long_arms]])
         forms += [self._any_statement] * self.pick([0, 1, 2] if is_kernel else [0, 1])
         self.random.shuffle(forms)
         for form in forms:
@@ -245,8 +252,10 @@ class _Writer(Expressions):
         template = "\n".join(f"{header}\n$" for header in headers)
         return _statement(template, *children), self._after(scope, bound)
 
-    def _loop(self, scope, depth):
-        if self.chance(0.5):
+    def _loop(self, scope, depth, start=None):
+        if start:
+            header, targets = start
+        elif self.chance(0.5):
             header, targets = self.iteration(scope, 1)
             header = node(FIXED, "$:", header)
         else:
@@ -261,6 +270,22 @@ class _Writer(Expressions):
             template += "\nelse:\n$"
             children.append(self._arm(scope, 1, jump_chance=0.25)[0])
         return _statement(template, *children), self._after(scope, (*targets, *bound))
+
+    def _long_loop(self, scope, depth):
+        count = self.fresh("n")
+        trips = f"(int(x3) % {self.pick([5, 7])}) ** 2 + {self.pick([0, 0, 1])}"
+        headers = [
+            f"for {count} in range({trips}):",
+            f"{count} = 0\nwhile {count} < {trips}:\n    {count} += 1",
+            f"{count} = {trips}\nwhile {count}:\n    {count} -= 1",
+        ]
+        start = node(FIXED, self.pick(headers)), [(count, int)]
+        return self._loop(scope, self.pick([depth - 2, depth - 1]), start)
+
+    def _long_arms(self, scope, depth):
+        test = self.test(scope) if self.chance(0.5) else node(FIXED, "x0 > x1")
+        arms = (block([self._long_loop(scope, depth)[0]]) for _ in range(2))
+        return _statement("if $:\n$\nelse:\n$", test, *arms), scope
 
     def _while_header(self, scope):
         """The counter moves before anything can `continue`, and nothing else writes to it."""
@@ -296,8 +321,8 @@ class _Writer(Expressions):
 class _SmoothWriter(_Writer):
     symbols = (*"++--***/" * 2, *SYMBOLS)
 
-    def __init__(self, random):
-        super().__init__(random)
+    def __init__(self, random, is_uneven):
+        super().__init__(random, is_uneven)
         precisions = self.pick([[np.float64]] * 3 + [[np.float32], FLOATS[:2]])
         self.array_kinds = [self.pick(precisions) for _ in range(3)]
         self.kinds = [*self.array_kinds * 4, float, int, np.int64, bool]
