@@ -107,8 +107,9 @@ class _Body:
         if not self.lanes:
             return Memory(first)
         # Lanes beyond the last element load too, so they need something to load from.
-        given = f.load(addresses, "ptr", self.lanes)
-        f.store(addresses, f.select(mask, given, f.spread(first, self.lanes)))
+        with f.when(f.any(f.invert(mask)), rarely=True):
+            given = f.load(addresses, "ptr", self.lanes)
+            f.store(addresses, f.select(mask, given, f.spread(first, self.lanes)))
         return Memory(addresses, Layout.SEPARATE, divergence=0)
 
     def _rounded(self, f: FunctionText, total: Register, dtype: DType) -> Register:
