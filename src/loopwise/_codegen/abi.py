@@ -27,7 +27,7 @@ class Context(IntEnum):
     LOCK = 1  # guards the error record: the next two words and the evidence
     FAILED = 2  # the lowest element known to have failed, or FOREVER
     FAILURE = 3  # the number of its failure
-    BODY = 4  # the address of the compiled body
+    BODIES = 4  # their address
     SHARES = 5  # their address
     SHARE_COUNT = 6
     CHUNK = 7
@@ -51,6 +51,20 @@ class Context(IntEnum):
 
 
 MATMUL_LOOPS = {FLOAT32: Context.MATMUL_FLOAT32, FLOAT64: Context.MATMUL_FLOAT64}
+
+
+class Bodies(IntEnum):
+    """The ways to run one kernel. This table outlives calls, and gains bodies even during one."""
+
+    MASKED = 0  # the address of the body that is always there
+    INTERLEAVED = 1  # or 0, while there is none
+    COMPACTED = 2
+    LANES = 3  # the most that one of those two has
+    OVERHEAD = 4  # the price of compacting, for each element; negative to compact regardless
+    PATIENCE = 5  # the fuel to burn before more bodies are worth compiling
+    USEFUL = 6  # as a worker last measured them
+    SPENT = 7
+    LAST = 8  # which of the bodies it then chose
 
 
 class Share(IntEnum):
@@ -82,7 +96,11 @@ class Worker(IntEnum):
     FAILURE = 5
     SCRATCH = 6  # its address
     TOTALS = 7  # the address of the current block's
-    EVIDENCE = 8  # from here: the check's evidence, each value in the first bytes of a word
+    USEFUL = 8  # the work that masked bodies have done for lanes that needed it, and for all
+    SPENT = 9
+    CREDIT = 10  # how many more tiles to compact before measuring again
+    STREAK = 11  # the credit that was last given; -1 once compacting has had to give up
+    EVIDENCE = 12  # from here: the check's evidence, each value in the first bytes of a word
 
 
 class Tally(IntEnum):

@@ -1,108 +1,159 @@
 """A kernel's body: the loop over the vectors of one tile.
 
-`body(context, tiles, first, count, worker)` reads and writes whole vectors at the contiguous
-addresses in `tiles`, and returns how many elements it finished. A tile for cores holds their
+`body(context, tiles, first, begin, end, worker)` reads and writes whole vectors at the contiguous
+addresses in `tiles`, from `begin` on, and returns how far it got. A tile for cores holds their
 addresses. It stops before storing the scalars of a vector that fails, is cancelled or runs out of
 fuel, and no core is both read and written, so running that vector again is always safe.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from loopwise._codegen import totals
 from loopwise._codegen.abi import Context, Worker
 from loopwise._codegen.addressing import Layout, Memory
 from loopwise._codegen.instructions import from_memory, stored_type, to_memory
 from loopwise._codegen.lanes import Lanes, scalar_lanes
-from loopwise._codegen.llvm_text import RARELY, FunctionText, Register, i64
+from loopwise._codegen.llvm_text import HEAP, RARELY, FunctionText, Operand, Register, i64
 from loopwise._codegen.lowering import LoopProgram, expand
+from loopwise._codegen.masks import Masks
 from loopwise._codegen.module import Module
-from loopwise._codegen.work import Vectors, fuel
+from loopwise._codegen.occupancy import Meter
+from loopwise._codegen.stages import Cuts
+from loopwise._codegen.uniformity import varying_values
+from loopwise._codegen.work import Vectors, fuel, widest
 from loopwise._ir.graph import Region, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Check, Failure
 from loopwise._ir.types import FLOAT64, DType, Type
 
-# `needs` is two words: the bytes of scratch for each worker, and of totals for each block.
+# `needs` is the bytes of scratch for each worker, of totals for each block, and below the scratch.
 SYMBOLS = ("body", "combine", "needs")
 _MOST_SCRATCH = 2**62  # which no allocator will give
 
 
-def body_text(program: LoopProgram, failures: list[Failure], lanes: int, vectors: Vectors) -> str:
-    """Without `lanes`, elements run one at a time, and their own loops have lanes."""
-    return _Body(program, failures, lanes, vectors).text
+class Body:
+    """Without `lanes`, elements run one at a time, and their own loops have lanes.
 
+    One that `is_extra` finds its own scratch, and does nothing if it cannot.
+    """
 
-class _Body:
     def __init__(
-        self, program: LoopProgram, failures: list[Failure], lanes: int, vectors: Vectors
+        self,
+        program: LoopProgram,
+        failures: list[Failure],
+        lanes: int,
+        vectors: Vectors,
+        *,
+        is_extra: bool = False,
     ) -> None:
-        self.f = f = FunctionText("i64", "body", "ptr", "ptr", "i64", "i64", "ptr", is_public=True)
-        self.context, tiles, first, count, self.worker = f.params
-        self.lanes, self.vectors, self.module = lanes, vectors, Module()
+        types = "ptr", "ptr", "i64", "i64", "i64", "ptr"
+        self.f = f = FunctionText("i64", "body", *types, is_public=True)
+        self.context, tiles, self.first, self.begin, self.count, self.worker = f.params
+        self.program, self.lanes, self.vectors, self.module = program, lanes, vectors, Module()
         self.numbers = {failure: n for n, failure in enumerate(failures)}
-        self.stop = f.label()
-        self.fuel = f.slot(f.word(self.worker, Worker.FUEL))
-        self.scratch = f.word(self.worker, Worker.SCRATCH, "ptr")
+        self.stop, self.element = f.label(), self.first
+        self.fuel, self.done = f.slot(f.word(self.worker, Worker.FUEL)), f.slot(self.begin)
 
-        body = expand(program.body)
-        batched, shared, cores, summed = program.split(body.params)
-        tiled = list(zip([*batched, *cores], [*program.batched, *program.cores], strict=True))
-        emitter = Lanes(self.module, f, body, lanes, varying=[*batched, *cores], supervisor=self)
-        first_total = self._load_shared(shared, program.shared, emitter)
-        sums = totals.lay_out(body, summed, program.totals, lanes, emitter.varying)
-        for param, total in zip(summed, sums, strict=True):
-            address = f.offset(f.word(self.worker, Worker.TOTALS, "ptr"), "i64", total.start)
-            layout = Layout.INTERLEAVED if total.copies > 1 else Layout.COMMON
-            emitter.memories[param] = Memory(address, layout)
+        self.body = body = expand(program.body)
+        batched, self.shared, cores, self.summed = program.split(body.params)
+        self.tiled = list(zip([*batched, *cores], [*program.batched, *program.cores], strict=True))
+        self.varying = varying_values(body, [*batched, *cores]) if lanes else set()
+        self.cuts = Cuts(body, self.varying)
+        self.meter = Meter(f, self.cuts.prices)
+        self.masks = Masks(f, vectors, 8 * widest(body, [type.dtype for type in program.batched]))
+        self.sums = sums = totals.lay_out(body, self.summed, program.totals, lanes, self.varying)
+        self.addresses = [
+            f.word(tiles, n, "ptr") for n in range(len(self.tiled) + len(body.results))
+        ]
+        with self._own_scratch() if is_extra else nullcontext() as scratch:
+            self.scratch: Register = scratch or f.word(self.worker, Worker.SCRATCH, "ptr")
+            self.emit()
+            f.place(self.stop)
+            self.settle()
+        f.do(f"ret {f.get(self.done)}")
 
-        addresses = [f.word(tiles, n, "ptr") for n in range(len(tiled) + len(body.results))]
-        done = f.slot(i64(0))
-        with f.count(0, count, max(lanes, 1)) as position:
-            f.set(done, position)
-            self.element = f.binary("add", first, position)
-            self.poll(fuel(body.nodes) + len(addresses))
-            mask = self._first_lanes(f.binary("sub", count, position))
-            for (param, type), address in zip(tiled, addresses, strict=False):
+        combine = totals.combine_text(sums, Context.SHARED + len(self.shared), self._rounded)
+        scratch_size = min(self.module.scratch_size, _MOST_SCRATCH)
+        sizes = scratch_size, 8 * sums[-1].stop if sums else 0, self.module.size_below
+        needs = f"@needs = constant [3 x i64] [{', '.join(f'i64 {size}' for size in sizes)}]"
+        parts = str(f), combine, needs, *self.module.definitions, *HEAP
+        self.text = "\n".join([*parts, RARELY, ""])
+
+    @contextmanager
+    def _own_scratch(self) -> Iterator[Register]:
+        f, needs = self.f, Register("ptr", "@needs")
+        size = f.binary("add", f.word(needs, 0), below := f.word(needs, 2))
+        memory = f.call("ptr", "@malloc", f.binary("add", size, 64))
+        with f.when(f.compare("ne", memory, Register("ptr", "null"))):
+            padding = f.binary(
+                "urem", f.binary("sub", i64(0), f.convert("ptrtoint", memory, "i64")), 64
+            )
+            yield f.offset(memory, "i8", f.binary("add", padding, below))
+            f.call_void("@free", memory)
+
+    def emit(self) -> None:
+        f, body, lanes = self.f, self.body, self.lanes
+        emitter = self.emitter(body, [param for param, _ in self.tiled])
+        emitter.masks, emitter.meter = self.masks, self.meter
+        with f.count(self.begin, self.count, max(lanes, 1)) as position:
+            f.set(self.done, position)
+            self.element = f.binary("add", self.first, position)
+            self.poll(fuel(body.nodes) + len(self.addresses))
+            mask = self.first_lanes(f.binary("sub", self.count, position))
+            for (param, type), address in zip(self.tiled, self.addresses, strict=False):
                 if type.shape:
-                    emitter.memories[param] = self._cores(f.offset(address, "ptr", position), mask)
+                    emitter.memories[param] = self.separate(
+                        f.offset(address, "ptr", position), mask
+                    )
                 else:
                     element = stored_type(type.dtype)
                     stored = f.load(f.offset(address, element, position), element, lanes)
                     emitter.registers[param] = from_memory(f, stored, type.dtype)
             results = emitter.run(mask)
             self._stop_if_failed(emitter)
-            for result, address in zip(results, addresses[len(tiled) :], strict=True):
-                stored = to_memory(f, f.spread(result, lanes))
-                f.store(f.offset(address, stored.element, position), stored)
-        f.set(done, count)
-        f.place(self.stop)
-        f.set_word(self.worker, Worker.FUEL, f.get(self.fuel))
-        f.do(f"ret {f.get(done)}")
+            self.store_results(position, results)
+        f.set(self.done, self.count)
 
-        combine = totals.combine_text(sums, first_total, self._rounded)
-        sizes = min(self.module.scratch_size, _MOST_SCRATCH), 8 * sums[-1].stop if sums else 0
-        needs = f"@needs = constant [2 x i64] [{', '.join(f'i64 {size}' for size in sizes)}]"
-        self.text = "\n".join([str(f), combine, needs, *self.module.definitions, RARELY, ""])
+    def settle(self) -> None:
+        self.f.set_word(self.worker, Worker.FUEL, self.f.get(self.fuel))
+        if self.cuts.prices:
+            self.meter.report(self.worker)
 
-    def _load_shared(self, params: list[Var], types: list[Type], emitter: Lanes) -> int:
-        """Return the position in the context of what follows them."""
+    def emitter(self, region: Region, varying: list[Var]) -> Lanes:
+        """One that has the shared inputs and the totals."""
         f = self.f
-        for position, (param, type) in enumerate(zip(params, types, strict=True), Context.SHARED):
+        emitter = Lanes(self.module, f, region, self.lanes, varying=varying, supervisor=self)
+        pairs = zip(self.shared, self.program.shared, strict=True)
+        for position, (param, type) in enumerate(pairs, Context.SHARED):
             address = f.word(self.context, position, "ptr")
             if type.shape:
                 emitter.memories[param] = Memory(address)
             else:
                 stored = f.load(address, stored_type(type.dtype))
                 emitter.registers[param] = from_memory(f, stored, type.dtype)
-        return Context.SHARED + len(params)
+        for param, total in zip(self.summed, self.sums, strict=True):
+            address = f.offset(f.word(self.worker, Worker.TOTALS, "ptr"), "i64", total.start)
+            layout = Layout.INTERLEAVED if total.copies > 1 else Layout.COMMON
+            emitter.memories[param] = Memory(address, layout)
+        return emitter
 
-    def _first_lanes(self, count: Register) -> Register:
-        f, lanes = self.f, self.lanes
+    def store_results(self, position: Register, results: list[Register]) -> None:
+        f = self.f
+        for result, address in zip(results, self.addresses[len(self.tiled) :], strict=True):
+            stored = to_memory(f, f.spread(result, self.lanes))
+            f.store(f.offset(address, stored.element, position), stored)
+
+    def first_lanes(self, count: Register) -> Register:
+        f, lanes, element = self.f, self.lanes, f"i{self.masks.width}"
         if not lanes:
             return Register("i1", "true")
-        left = f.convert("trunc", f.intrinsic("smin", count, i64(lanes)), "i8")
-        return f.compare("ult", f.iota("i8", lanes), f.spread(left, lanes))
+        left = f.intrinsic("smin", count, i64(lanes))
+        left = left if element == "i64" else f.convert("trunc", left, element)
+        return f.compare("slt", f.iota(element, lanes), f.spread(left, lanes))
 
-    def _cores(self, addresses: Register, mask: Register) -> Memory:
+    def separate(self, addresses: Register, mask: Register) -> Memory:
         f, first = self.f, self.f.load(addresses, "ptr")
         if not self.lanes:
             return Memory(first)
@@ -132,7 +183,7 @@ class _Body:
         for position, value in enumerate(evidence, Worker.EVIDENCE):
             self.f.set_word(self.worker, position, to_memory(self.f, value))
 
-    def poll(self, work: int) -> None:
+    def poll(self, work: Operand) -> None:
         f = self.f
         left = f.binary("sub", f.get(self.fuel), work)
         f.set(self.fuel, left)

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
-from loopwise._codegen import work
+from loopwise._codegen import loops, work
 from loopwise._codegen.abi import MATMUL_LOOPS
 from loopwise._codegen.addressing import Layout, Memory, Place
 from loopwise._codegen.instructions import INSTRUCTIONS, element_type, literal, load_entry
 from loopwise._codegen.llvm_text import FunctionText, Operand, Register, Slot, i64, splat_constant
+from loopwise._codegen.masks import Masks
 from loopwise._codegen.memory import (
     Access,
     Allocate,
@@ -26,6 +27,7 @@ from loopwise._codegen.memory import (
     trip_count,
 )
 from loopwise._codegen.module import Module
+from loopwise._codegen.occupancy import Meter
 from loopwise._codegen.uniformity import varying_values
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
@@ -42,7 +44,7 @@ class Supervisor(Protocol):
     vectors: work.Vectors
 
     def record_failure(self, node: Check, evidence: list[Register]) -> None: ...
-    def poll(self, work: int) -> None: ...
+    def poll(self, work: Operand) -> None: ...
 
 
 def scalar_lanes(
@@ -70,12 +72,15 @@ class Lanes:
         self.module, self.f, self.program, self.lanes = module, f, program, lanes
         self.supervisor = supervisor
         self.varying = varying_values(program, varying) if lanes else set()
+        vectors = supervisor.vectors if supervisor else work.Vectors(128, 16)
+        self.masks = Masks(f, vectors, 8 * work.widest(program, [x.type.dtype for x in varying]))
+        self.meter: Meter | None = None
         self.registers: dict[Var, Register] = {}
         self.memories: dict[Value, Memory] = {}
         self.counters: dict[Value, Register] = {}  # that rise by 1 a lane: the first lane's
         self.divergence = 0  # how many enclosing branches and loops may have parted the lanes
         self.failed = f.slot(splat_constant("i1", "false", lanes))
-        self.first_aborted = f.slot(Register("i8", "0"))
+        self.first_aborted = f.slot(Register("i8", str(max(lanes, 1))))
 
     def run(self, mask: Register) -> list[Register]:
         """Emit the program. Its parameters must be in `registers` or `memories`."""
@@ -117,8 +122,10 @@ class Lanes:
                 return self.branch(node, mask)
             case Loop() if not self.lanes and is_independent(node):
                 return self.across_lanes(node, mask)
+            case Loop() if self.width(node.outputs[0]):
+                return loops.apart(self, node, mask, []).outputs
             case Loop():
-                return self.loop(node, mask)
+                return loops.together(self, node, mask)
             case Check():
                 return self.check(node, mask)
             case Access():
@@ -244,80 +251,35 @@ class Lanes:
     def branch(self, node: Branch, mask: Register) -> list[Register]:
         f, condition = self.f, self.get(node.inputs[0])
         slots = [self.new_slot(output) for output in node.outputs]
-        for arm, takes in zip(node.regions, (condition, f.invert(condition)), strict=True):
-            if arm is node.if_false and can_fail(node):  # a failure also cancels the lanes above it
+        arms = [(node.if_true, condition), (node.if_false, f.invert(condition))]
+        if not node.if_false.nodes:  # first, so that the blend is skipped with the other arm
+            arms.reverse()
+        first = arms[0][0]
+        for arm, takes in arms:
+            if arm is not first and can_fail(node):  # a failure also cancels the lanes above it
                 mask = self.surviving(mask)
             arm_mask = self.narrowed(mask, takes) if condition.lanes else mask
-            is_rare = any(isinstance(inner, Call) and inner.rare for inner in arm.nodes)
             guard: AbstractContextManager[None]
             if not condition.lanes:
-                guard = f.when(takes, rarely=is_rare)
+                guard = f.when(takes, rarely=work.is_rare(arm))
             elif is_cheap(arm):
                 guard = nullcontext()
             else:
-                guard = f.when(f.any(arm_mask), rarely=is_rare)
+                guard = f.when(f.any(arm_mask), rarely=work.is_rare(arm))
             with guard, self.diverging(condition.lanes):
+                if self.meter and (tally := self.meter.start(arm, self.masks, self.lanes)):
+                    tally.count(arm_mask)
+                    tally.close(i64(1))
                 results = self.region(arm, arm_mask)
-                for slot, result, own, first in zip(
-                    slots, results, arm.results, node.if_true.results, strict=True
+                for slot, result, own, other in zip(
+                    slots, results, arm.results, first.results, strict=True
                 ):
                     if isinstance(own, Undefined):
                         continue
-                    if (
-                        condition.lanes
-                        and arm is node.if_false
-                        and not isinstance(first, Undefined)
-                    ):
-                        result = f.select(condition, f.get(slot), f.spread(result, slot.lanes))
+                    if condition.lanes and arm is not first and not isinstance(other, Undefined):
+                        result = f.select(takes, f.spread(result, slot.lanes), f.get(slot))
                     f.set(slot, result)
         return [f.get(slot) for slot in slots]
-
-    def loop(self, node: Loop, mask: Register) -> list[Register]:
-        f, (step_param, *params) = self.f, node.body.params
-        lanes = self.width(node.outputs[0])  # none if all lanes leave together
-        bound, fails = self.get(node.inputs[0]), can_fail(node)
-        step = f.slot(i64(0))
-        carried = [
-            f.slot(self.get(v, self.width(p))) for v, p in zip(node.inputs[2:], params, strict=True)
-        ]
-        # Carried values move on in the lanes that have left too, so that the next trip need not
-        # wait for this one's test. Those lanes keep their last values in copies, which LLVM
-        # drops where nothing reads them.
-        finals = {
-            n: f.slot(f.spread(f.get(slot), lanes)) for n, slot in enumerate(carried) if lanes
-        }
-        going = self.get(node.inputs[1], lanes)
-        going = self.narrowed(mask, going) if lanes else f.binary("and", going, f.any(mask))
-        wishing, running = f.slot(going), f.slot(going)
-
-        def admit(going: Register) -> Register:
-            """Of the lanes that wish to go on, let those run that the bound allows."""
-            is_allowed = f.compare("slt", f.spread(f.get(step), bound.lanes), bound)
-            if not bound.lanes:
-                f.set(wishing, going)
-                f.set(running, going)
-                return f.binary("and", f.any(going), is_allowed)
-            f.set(wishing, f.select(f.get(running), going, f.get(wishing)))
-            f.set(running, f.binary("and", going, is_allowed))
-            return f.any(f.get(running))
-
-        with f.when(admit(going)), f.forever() as after, self.diverging(lanes):
-            active = f.get(running) if lanes else self.surviving(mask) if fails else mask
-            self.registers[step_param] = f.get(step)
-            self.registers.update(zip(params, map(f.get, carried), strict=True))
-            go_on, *results = self.region(node.body, active)
-            for slot, result in zip(carried, results, strict=True):
-                f.set(slot, result)
-            for position, final in finals.items():
-                f.set(final, f.select(active, f.spread(results[position], lanes), f.get(final)))
-            f.set(step, f.binary("add", f.get(step), 1))
-            alive = self.surviving(active) if fails else active
-            going = self.narrowed(alive, go_on) if lanes else f.binary("and", go_on, f.any(alive))
-            goes_on = admit(going)
-            if self.supervisor and not work.is_brief(node):
-                self.supervisor.poll(work.fuel(node.body.nodes) + 2)
-            f.jump_if(f.invert(goes_on), after)
-        return [f.get(slot) for slot in (wishing, *(finals.values() if lanes else carried))]
 
     def check(self, node: Check, mask: Register) -> list[Register]:
         assert self.supervisor

@@ -48,6 +48,7 @@ class Slot(NamedTuple):
 
 Operand = Register | int
 
+HEAP = "declare ptr @malloc(i64)", "declare void @free(ptr)"
 RARELY = '!0 = !{!"branch_weights", i32 1, i32 2000}'
 
 

@@ -11,7 +11,7 @@ _ALIGNMENT = 64
 class Module:
     def __init__(self) -> None:
         self.definitions: list[str] = []
-        self.scratch_size = 0
+        self.scratch_size = self.size_below = 0
         self._names: dict[Hashable, str] = {}
         self._in_use: dict[Hashable, range] = {}
 
@@ -43,6 +43,11 @@ class Module:
         self._in_use[owner] = range(start, start + size)
         self.scratch_size = max(self.scratch_size, start + size)
         return start
+
+    def reserve_below(self, size: int) -> int:
+        """An offset before the start of the scratch, for memory that is never released."""
+        self.size_below += size + -size % _ALIGNMENT
+        return -self.size_below
 
     def release(self, owner: Hashable) -> None:
         del self._in_use[owner]

@@ -18,7 +18,8 @@ from loopwise._codegen.abi import (
     Share,
     Worker,
 )
-from loopwise._codegen.llvm_text import RARELY, FunctionText, Register, i64
+from loopwise._codegen.choice import choice_function
+from loopwise._codegen.llvm_text import HEAP, RARELY, FunctionText, Register, i64
 
 _TRUE, _FALSE = Register("i1", "true"), Register("i1", "false")
 _NULL = Register("ptr", "null")
@@ -29,11 +30,7 @@ _MADV_HUGEPAGE = 14
 
 def runtime_text(triple: str) -> str:
     functions = _work(), _find_scratch(triple), _kernel(triple), _transfer(), _copy(), _report()
-    declarations = (
-        "declare ptr @malloc(i64)",
-        "declare void @free(ptr)",
-        "declare i32 @madvise(ptr, i64, i32)",
-    )
+    declarations = *HEAP, "declare i32 @madvise(ptr, i64, i32)", str(choice_function())
     return "\n".join([*declarations, *map(str, functions), RARELY, ""])
 
 
@@ -98,7 +95,7 @@ def _kernel(triple: str) -> FunctionText:
     f = FunctionText("i64", "kernel", "ptr", "i64", "i64", "ptr", is_public=True)
     context, begin, end, worker = f.params
     inputs, operands = f.word(context, Context.INPUT_COUNT), f.word(context, Context.OPERAND_COUNT)
-    lanes, body = f.word(context, Context.LANES), f.word(context, Context.BODY, "ptr")
+    lanes = f.word(context, Context.LANES)
     tiles = f.define("ptr", 0, f"alloca ptr, {operands}")
     scratch = f.define("ptr", 0, f"alloca [{TILE} x i64], {operands}, align 64")
     position, chunk = f.slot(begin), f.word(context, Context.CHUNK)
@@ -129,7 +126,7 @@ def _kernel(triple: str) -> FunctionText:
             f.set_word(tiles, number, f.select(is_staged, tile, direct))
             with f.when(f.binary("and", is_staged, f.compare("slt", number, inputs))):
                 f.call_void("@transfer", context, operand, tile, first, count, _FALSE)
-        done = f.call("i64", body.name, context, tiles, first, count, worker)
+        done = f.call("i64", "@run_tile", context, tiles, first, count, worker)
         with f.count(inputs, operands) as number:
             operand, tile, is_staged = staging(number)
             with f.when(is_staged):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from loopwise._codegen.memory import Access, Allocate, Product, is_independent, trip_count
 from loopwise._ir.graph import Node, Region, Value
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Loop
+from loopwise._ir.ops.structured import Call, Loop
 from loopwise._ir.types import DType
 
 _BETWEEN_POLLS = 2**20
@@ -22,21 +22,38 @@ class Vectors(NamedTuple):
 
     bits: int
     registers: int
+    can_permute: bool = False  # the lanes of a register, in an order that is only known at run time
+
+    @property
+    def has_masks(self) -> bool:
+        return self.bits == 512
 
 
-def lane_count(body: Region, operands: list[DType], vectors: Vectors) -> int:
-    """Enough to fill the vectors of the widest float, or failing that of the widest operand."""
+def widest(body: Region, operands: list[DType]) -> int:
+    """The bytes of the widest float, or failing that of the widest operand."""
     nodes = list(body.walk())
     dtypes = [output.type.dtype for node in nodes for output in node.outputs]
     dtypes += [*operands, *(node.dtype for node in nodes if isinstance(node, Access))]
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
-    widest = max((dtype.itemsize for dtype in floats or dtypes), default=8)
-    loops = [node.body for node in nodes if isinstance(node, Loop)]
-    carried = max((len(set(body.params[1:]) & set(body.uses())) for body in loops), default=0)
-    # Spilling a loop's state, as that of a derivative can, costs more than latency does.
-    count = _VECTORS_IN_FLIGHT if _VECTORS_IN_FLIGHT * carried < vectors.registers else 1
+    return max((dtype.itemsize for dtype in floats or dtypes), default=8)
+
+
+def lane_count(
+    body: Region, operands: list[DType], vectors: Vectors, in_flight: int | None = None
+) -> int:
+    """Enough to fill some vectors of the widest values."""
+    nodes = list(body.walk())
+    if in_flight is None:
+        loops = [node.body for node in nodes if isinstance(node, Loop)]
+        carried = max((len(set(body.params[1:]) & set(body.uses())) for body in loops), default=0)
+        # Spilling a loop's state, as that of a derivative can, costs more than latency does.
+        in_flight = _VECTORS_IN_FLIGHT if _VECTORS_IN_FLIGHT * carried < vectors.registers else 1
     affordable = max(_MOST_SCRATCH_FOR_LANES >> _scratch(nodes).bit_length(), _LANES_GAIN)
-    return min(count * vectors.bits // (8 * widest), _MOST_LANES, affordable)
+    return min(in_flight * vectors.bits // (8 * widest(body, operands)), _MOST_LANES, affordable)
+
+
+def is_rare(arm: Region) -> bool:
+    return any(isinstance(node, Call) and node.rare for node in arm.nodes)
 
 
 def is_brief(node: Loop) -> bool:
@@ -72,6 +89,10 @@ def _own_cost(node: Node) -> int:
 class Work(NamedTuple):
     serial: int
     independent: int  # in loops that could have lanes of their own
+
+    @property
+    def total(self) -> int:
+        return self.serial + self.independent
 
 
 def work(nodes: Iterable[Node], usual_trips: int = _USUAL_TRIPS) -> Work:

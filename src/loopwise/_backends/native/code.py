@@ -3,15 +3,21 @@
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from loopwise._backends.native import blas, cache, llvm
 from loopwise._backends.native.target import Target
 from loopwise._codegen import body, work
-from loopwise._codegen.lowering import LoopProgram, loop_program
+from loopwise._codegen.abi import FOREVER, TILE, Bodies
+from loopwise._codegen.compaction import CompactedBody
+from loopwise._codegen.latency import vectors_in_flight
+from loopwise._codegen.lowering import LoopProgram, expand, loop_program
 from loopwise._codegen.lowering.tiles import tiled
 from loopwise._codegen.memory import Allocate
 from loopwise._codegen.runtime import runtime_text
+from loopwise._codegen.stages import Cuts
+from loopwise._codegen.uniformity import varying_values
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Map, failures
@@ -27,6 +33,12 @@ _MOST_TOTALS = 2**25  # bytes, beyond which there are only two blocks
 # Small enough to share uneven work out, and large enough that claiming one costs nothing.
 _CHUNKS = 256
 _LARGEST_CHUNK = 8192
+_FEWEST_CHUNKS = 16  # down to which they stay as large as a tile, which compacting needs
+
+# Compiling more bodies takes about as long as burning this much fuel, and this much for each node.
+_COMPILING, _COMPILING_A_NODE = 2**26, 2**20
+_QUICKLY_COMPILED = 1000  # nodes; nothing interrupts LLVM
+_MOST_EXTRA_SCRATCH = 2**20  # bytes, which are allocated for each tile
 
 _LOADED: weakref.WeakValueDictionary[str, llvm.Library] = weakref.WeakValueDictionary()
 
@@ -49,6 +61,14 @@ def runtime(target: Target) -> tuple[Callable[[int, int], int], llvm.Library]:
     return signature(library.address), library
 
 
+class Extras(NamedTuple):
+    """The bodies that may be better than the first."""
+
+    lanes: int
+    kinds: tuple[Bodies, ...]
+    overhead: int  # of compacting
+
+
 class Lowered:
     """A map's loop program, and the choice of where its lanes go."""
 
@@ -59,17 +79,20 @@ class Lowered:
         )
         self.matmul_loops: dict[DType, int] = blas.matmul_loops() if multiplies else {}
         self.program: LoopProgram = loop_program(node, strides, has_blas=bool(self.matmul_loops))
-        self.vectors = work.Vectors(target.vector_bits, target.registers)
+        self.vectors = work.Vectors(target.vector_bits, target.registers, target.can_permute)
 
         # Lanes and blocks decide the order of a sum, which strides must not change.
         program = self.program
         if node.summed and strides:
             program = loop_program(node, (), has_blas=bool(self.matmul_loops))
         self.estimate = work.work(program.body.nodes, usual_trips=1)
-        operands = [*program.batched, *(result.type for result in program.body.results)]
+        types = [*program.batched, *(result.type for result in program.body.results)]
+        self._operands = [type.dtype for type in types]
         self.lanes = 0
         if program.batched and not work.wants_lanes_inside(program.body):
-            self.lanes = work.lane_count(program.body, [x.dtype for x in operands], self.vectors)
+            self.lanes = work.lane_count(program.body, self._operands, self.vectors)
+        if target.strategy and self.lanes and not node.summed:
+            self.lanes = self._forced_lanes(target.strategy)
         sizes = [type.bytes for type in (*program.batched, *program.cores)]
         sizes += [each.size for each in program.body.walk() if isinstance(each, Allocate)]
         self._is_large = max(sizes, default=0) > _LARGE
@@ -79,23 +102,74 @@ class Lowered:
         """None, for so few large elements that most lanes would be idle."""
         return 0 if self._is_large and size <= max(self.lanes // 4, 1) else self.lanes
 
-    def text(self, lanes: int) -> str:
-        program = tiled(self.program) if lanes else self.program
-        return body.body_text(program, failures(self.node.body), lanes, self.vectors)
+    def _forced_lanes(self, strategy: str) -> int:
+        if strategy == "masked":
+            return work.lane_count(self.program.body, self._operands, self.vectors, in_flight=1)
+        return self.extras.lanes
+
+    @functools.cached_property
+    def extras(self) -> Extras:
+        """None for sums, whose order the lanes decide."""
+        if not self.lanes or self.node.summed:
+            return Extras(self.lanes, (), 0)
+        program = tiled(self.program)
+        region = expand(program.body)
+        batched, _, cores, _ = program.split(region.params)
+        cuts = Cuts(region, varying_values(region, [*batched, *cores]))
+        in_flight = vectors_in_flight(region, self.vectors)
+        lanes = work.lane_count(self.program.body, self._operands, self.vectors, in_flight)
+        scratch = sum(each.size for each in region.walk() if isinstance(each, Allocate))
+        if scratch * max(lanes, self.lanes) > _MOST_EXTRA_SCRATCH:
+            return Extras(self.lanes, (), 0)
+        kinds = [Bodies.INTERLEAVED] * (lanes > self.lanes) + [Bodies.COMPACTED] * cuts.is_possible
+        return Extras(max(lanes, self.lanes), tuple(kinds), cuts.overhead)
+
+    def text(self, lanes: int, kind: Bodies) -> str:
+        write = CompactedBody if kind is Bodies.COMPACTED else body.Body
+        program, is_extra = tiled(self.program) if lanes else self.program, kind != Bodies.MASKED
+        return write(program, failures(self.node.body), lanes, self.vectors, is_extra=is_extra).text
+
+    def load(self, lanes: int, kind: Bodies) -> llvm.Library:
+        node, has_blas = self.node, bool(self.matmul_loops)
+        choices = lanes, kind.name, node.is_batched, node.summed, self.strides, has_blas
+        key = f"{choices}\n{format_program(node.body)}"
+        target = self.target._replace(strategy=None)
+        return load(self.name, key, lambda: self.text(lanes, kind), target, *body.SYMBOLS)
 
     def code(self, size: int) -> "Code":
         if (lanes := self.lanes_for(size)) not in self._codes:
-            self._codes[lanes] = Code(self, lanes)
+            self._codes.setdefault(lanes, Code(self, lanes))
+        self._codes[lanes].improve(size)
         return self._codes[lanes]
+
+    def _latest(self) -> tuple[int, Bodies]:
+        code = self._codes.get(self.lanes)
+        kind = Bodies(code.bodies[Bodies.LAST]) if code else Bodies.MASKED
+        return self.lanes if kind is Bodies.MASKED else self.extras.lanes, kind
+
+    def listing(self) -> str:
+        return self.text(*self._latest())
+
+    def describe(self) -> dict[str, str]:
+        lanes, kind = self._latest()
+        facts = {"lanes": str(lanes or "across the loops inside each element")}
+        single = lanes and work.lane_count(self.program.body, self._operands, self.vectors, 1)
+        if kind is Bodies.COMPACTED:
+            facts["strategy"] = "compacted: each loop and costly arm gets the elements that need it"
+        elif lanes > single:
+            facts["strategy"] = f"interleaved: {lanes // single} masked vectors at a time"
+        else:
+            facts["strategy"] = "masked: one vector at a time"
+        if (code := self._codes.get(self.lanes)) and (spent := code.bodies[Bodies.SPENT]):
+            share = min(code.bodies[Bodies.USEFUL] / spent, 1)
+            facts["occupancy"] = f"{share:.0%} of masked lanes were busy in the latest sample"
+        return facts
 
 
 class Code:
     def __init__(self, lowered: Lowered, lanes: int) -> None:
         node, estimate = lowered.node, lowered.estimate
-        choices = lanes, node.is_batched, node.summed, lowered.strides, bool(lowered.matmul_loops)
-        key = f"{choices}\n{format_program(node.body)}"
-        text = functools.partial(lowered.text, lanes)
-        self.library = load(lowered.name, key, text, lowered.target, *body.SYMBOLS)
+        self.library = lowered.load(lanes, Bodies.MASKED)
         needs = (ctypes.c_int64 * 2).from_address(self.library.addresses["needs"])
         self.scratch_size: int = needs[0]
         self.totals_size: int = needs[1]
@@ -106,10 +180,45 @@ class Code:
         self.fuel = estimate.serial + independent + len(node.inputs) + len(node.outputs)
         self.tally = (ctypes.c_int64 * 2)(min(self.fuel, 2**50), self.lanes)  # as in `abi.Tally`
 
+        self.bodies = bodies = (ctypes.c_int64 * len(Bodies))()
+        self.address = ctypes.addressof(bodies)
+        self._lowered, self._extras = lowered, list[llvm.Library]()
+        self._size = sum(1 for _ in lowered.program.body.walk()) + estimate.serial // 4
+        self.while_waiting = self._while_waiting  # native code holds its address
+        bodies[Bodies.MASKED], bodies[Bodies.LANES] = self.library.address, self.lanes
+        bodies[Bodies.PATIENCE] = FOREVER
+        if lanes and not lowered.target.strategy:
+            bodies[Bodies.PATIENCE] = _COMPILING + _COMPILING_A_NODE * self._size
+        elif lanes and lowered.target.strategy == "compacted":
+            self._add([kind for kind in lowered.extras.kinds if kind is Bodies.COMPACTED], -1)
+
+    def improve(self, size: int) -> None:
+        """Compile more bodies, if the work so far and that of `size` elements would repay it."""
+        if self.bodies[Bodies.PATIENCE] < min(size // self.lanes * self.fuel, FOREVER // 2):
+            with COMPILING:
+                if self.bodies[Bodies.PATIENCE] < FOREVER // 2:
+                    self._add(self._lowered.extras.kinds, self._lowered.extras.overhead)
+                    self.bodies[Bodies.PATIENCE] = FOREVER
+
+    def _while_waiting(self) -> None:
+        if self._size <= _QUICKLY_COMPILED:
+            self.improve(0)
+
+    def _add(self, kinds: Sequence[Bodies], overhead: int) -> None:
+        """Workers may be reading the table, so each address comes after what describes it."""
+        bodies, lanes = self.bodies, self._lowered.extras.lanes
+        bodies[Bodies.LANES], bodies[Bodies.OVERHEAD] = lanes, overhead
+        for kind in kinds:
+            self._extras.append(library := self._lowered.load(lanes, kind))
+            bodies[kind] = library.address
+            if kind is Bodies.INTERLEAVED or overhead < 0:
+                bodies[Bodies.LAST] = kind
+
     def chunk(self, size: int) -> int:
         """The elements that a worker claims at a time, which only the sizes decide."""
         if not self.has_sums:
-            return min(size // (_CHUNKS * self.lanes) * self.lanes + self.lanes, _LARGEST_CHUNK)
+            usual = max(size // _CHUNKS, min(size // _FEWEST_CHUNKS, TILE), self.lanes)
+            return min(1 << usual.bit_length() - 1, _LARGEST_CHUNK)
         vectors, room = -(-size // self.lanes), max(self.totals_size, 1)
         # Clearing and adding up a block's totals should take less time than its elements do.
         worthwhile = max(vectors * self.fuel, _FREE_TOTALS) // room + 1

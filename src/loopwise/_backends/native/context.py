@@ -65,7 +65,7 @@ def new_context(
     size = math.prod(sizes)
     words = [0] * Context.SHARED
     words[Context.LIMIT] = words[Context.FAILED] = FOREVER
-    words[Context.BODY] = code.library.address
+    words[Context.BODIES] = code.address
     words[Context.CHUNK] = chunk = code.chunk(size)
     words[Context.LANES] = code.lanes
     words[Context.RANK] = len(sizes)

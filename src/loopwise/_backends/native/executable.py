@@ -11,7 +11,7 @@ from loopwise._backends.native.context import Roles, Words
 from loopwise._backends.native.target import Target
 from loopwise._codegen.abi import FOREVER, NO_MEMORY, Context
 from loopwise._codegen.scheduler import TRIAL
-from loopwise._ir.ops.structured import Check, Loop, Map, failures
+from loopwise._ir.ops.structured import Check, Map, failures
 from loopwise._ir.types import Shape
 from loopwise._locks import COMPILING
 
@@ -77,17 +77,16 @@ class NativeExecutable:
         return self._orders[code, threads]
 
     def describe(self, threads: int | None) -> dict[str, str]:
-        has_loops = any(isinstance(node, Loop) for node in self._node.body.walk())
+        lowered = next(reversed(self._lowered.values()), None) or self._lower()
         return {
             "cpu": f"{self._target.cpu}, with {self._target.vector_bits}-bit vectors",
-            "lanes": str(self._lower().lanes or "across the loops inside each element"),
             "threads": f"up to {threads or pool.default_size()}",
-            "loops": "masked: a vector runs until its last lane ends" if has_loops else "none",
+            **lowered.describe(),
         }
 
     def listing(self, form: str) -> str:
         with COMPILING:
-            text = self._lower().text(self._lower().lanes)
+            text = self._lower().listing()
             if form == "llvm":
                 return str(llvm.optimised(text, self._target))
             return llvm.assembly(text, self._target)

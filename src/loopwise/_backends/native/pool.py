@@ -39,7 +39,7 @@ def order(work: int, code: Code, evidence_count: int, threads: int | None) -> Wo
         Order.TALLY: ctypes.addressof(code.tally),
         Order.THREADS: min(threads or 0, _MOST_THREADS),
         Order.WORKER_WORDS: len(context.new_worker(evidence_count, 0).words),
-        Order.WHILE_WAITING: 0,
+        Order.WHILE_WAITING: id(code.while_waiting),
     }
     return Words([fields[field] for field in Order], keep_alive=code)
 

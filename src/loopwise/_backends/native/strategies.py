@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+
+from loopwise._backends.native import target
 
 NAMES = ("masked", "interleaved", "compacted")
-
-_FORCED: ContextVar[str | None] = ContextVar("strategy", default=None)
 
 
 @contextmanager
@@ -14,13 +13,5 @@ def forced(name: str) -> Iterator[None]:
     """Calls made meanwhile use this strategy, or "masked" for a program that it does not suit."""
     if name not in NAMES:
         raise ValueError(f"the strategies are {', '.join(NAMES)}; got {name!r}")
-    token = _FORCED.set(name)
-    try:
+    with target.compiling_for(target.current()._replace(strategy=name)):
         yield
-    finally:
-        _FORCED.reset(token)
-
-
-def current() -> str | None:
-    """None, if the choice is automatic."""
-    return _FORCED.get()

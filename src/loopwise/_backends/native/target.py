@@ -13,6 +13,7 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str = ""
+    strategy: str | None = None  # if one is forced
 
     @property
     def vector_bits(self) -> int:
@@ -24,6 +25,10 @@ class Target(NamedTuple):
     def registers(self) -> int:
         """How many vectors it holds."""
         return 16 if self.triple.startswith("x86") and self.vector_bits < 512 else 32
+
+    @property
+    def can_permute(self) -> bool:
+        return not {"+avx2", "+avx512f"}.isdisjoint(self.features.split(","))
 
 
 _CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
@@ -45,7 +50,7 @@ def current() -> Target:
 @contextmanager
 def compiling_for(target: Target) -> Iterator[None]:
     """For tests and benchmarks. Running code that this CPU lacks the features for will crash."""
-    token = _CHOSEN.set(target)
+    token = _CHOSEN.set(target._replace(strategy=target.strategy or current().strategy))
     try:
         yield
     finally:

@@ -1,0 +1,118 @@
+"""Lists of a tile's elements, with a column of memory for each value that they take along."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loopwise._codegen.abi import TILE
+from loopwise._codegen.llvm_text import FunctionText, Operand, Register, i64
+from loopwise._codegen.masks import Masks
+from loopwise._codegen.module import Module
+from loopwise._ir.graph import Constant
+
+_BITS = {"float": 32, "double": 64, "ptr": 64}
+
+
+def bits_of(element: str) -> int:
+    return _BITS.get(element) or int(element[1:])
+
+
+class Column(NamedTuple):
+    base: Register
+    offset: int
+    element: str
+    stored: str
+
+    def at(self, f: FunctionText, position: Operand) -> Register:
+        return f.offset(f.offset(self.base, self.stored, position), "i8", self.offset)
+
+    def load(self, f: FunctionText, position: Register, lanes: int) -> Register:
+        stored = f.load(self.at(f, position), self.stored, lanes)
+        if self.element == "i1":
+            return f.compare("ne", stored, 0)
+        return stored if self.stored == self.element else f.convert("trunc", stored, self.element)
+
+    def widened(self, f: FunctionText, value: Register) -> Register:
+        return value if value.element == self.stored else f.convert("sext", value, self.stored)
+
+    def store(self, f: FunctionText, position: Register, value: Register) -> None:
+        f.store(self.at(f, position), self.widened(f, value))
+
+
+class Columns:
+    """Makes them in scratch, and moves lanes between them."""
+
+    def __init__(self, module: Module, masks: Masks, scratch: Register, lanes: int) -> None:
+        self.module, self.masks, self.scratch, self.lanes = module, masks, scratch, lanes
+        self.f = masks.f
+
+    def new(self, element: str) -> Column:
+        """With room for a vector beyond its end. Permutes move no less than 32 bits."""
+        stored = element if bits_of(element) >= 32 else f"i{max(self.masks.width, 32)}"
+        offset = self.module.reserve_below((TILE + 2 * self.lanes) * bits_of(stored) // 8)
+        return Column(self.scratch, offset, element, stored)
+
+    def pad(self, columns: Sequence[Column], count: Register) -> None:
+        """Repeat the first entry, so that idle lanes hold addresses and indices that are valid."""
+        f = self.f
+        for column in columns:
+            first = f.spread(f.load(column.at(f, 0), column.stored), self.lanes)
+            f.store(column.at(f, count), first)
+
+    def scatter(self, column: Column, homes: Sequence[Register], value: Register) -> None:
+        f, stored = self.f, column.widened(self.f, self.f.spread(value, self.lanes))
+        for lane, home in enumerate(homes):
+            f.store(column.at(f, home), f.lane(stored, i64(lane)))
+
+    def append(
+        self, pairs: Sequence[tuple[Column, Register]], count: Register, mask: Register
+    ) -> Register:
+        """Add the lanes of `mask` after `count` entries, and return the new count.
+
+        It writes garbage as far as all the lanes would reach.
+        """
+        f, vectors, end = self.f, self.masks.vectors, count
+        for bits in sorted({bits_of(column.stored) for column, _ in pairs}):
+            size = min(vectors.bits // bits, self.lanes) if vectors.can_permute else 1
+            own = [(c, c.widened(f, x)) for c, x in pairs if bits_of(c.stored) == bits]
+            end = count
+            for first in range(0, self.lanes, size):
+                part = range(first, first + size)
+                values, taken = self._packed(
+                    [f.shuffle(x, x, part) for _, x in own], f.shuffle(mask, mask, part)
+                )
+                for (column, _), value in zip(own, values, strict=True):
+                    f.store(column.at(f, end), value)
+                end = f.binary("add", end, taken)
+        return end
+
+    def _packed(self, values: list[Register], mask: Register) -> tuple[list[Register], Register]:
+        """Registers with the lanes of `mask` first, and how many those are."""
+        f, size = self.f, mask.lanes
+        pattern = f.convert("zext", f.bits(mask), "i64")
+        if size == 1:
+            return values, pattern
+        taken = f.intrinsic("ctpop", pattern)
+        if self.masks.vectors.has_masks:
+            name = "experimental.vector.compress"
+            return [f.intrinsic(name, x, mask, f"{x.type} poison") for x in values], taken
+        words = size * bits_of(values[0].element) // 32
+        table = self.module.constant_array(_orders(size, words // size))
+        order = f.convert("zext", f.load(f.offset(table, "i64", pattern), "i8", 8), "i32")
+        packed = []
+        for value in values:
+            whole = f.define("i32", words, f"bitcast {value} to <{words} x i32>")
+            whole = f.shuffle(whole, whole, [n % words for n in range(8)])
+            moved = f.intrinsic("x86.avx2.permd", whole, order)
+            packed.append(f.shuffle(moved, moved, range(words)))
+        return packed, taken
+
+
+def _orders(lanes: int, words: int) -> Constant:
+    """For each mask, the 32-bit words of the lanes that are on."""
+    table = np.zeros((2**lanes, 8), np.uint8)
+    for pattern, row in enumerate(table):
+        chosen = [n for n in range(lanes * words) if pattern >> n // words & 1]
+        row[: len(chosen)] = chosen
+    return Constant(table, table.dtype)
