@@ -62,13 +62,13 @@ class Environment:
         self._revision = object()
 
     def __enter__(self) -> Self:
-        _ENTERED.set((self, *_ENTERED.get()))
+        ENTERED.set((self, *ENTERED.get()))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        entered = list(_ENTERED.get())
+        entered = list(ENTERED.get())
         entered.remove(self)
-        _ENTERED.set(tuple(entered))
+        ENTERED.set(tuple(entered))
 
     def __getattr__(self, name: str) -> Any:
         if name not in Options._fields:
@@ -110,7 +110,7 @@ class Environment:
             if not callable(value):
                 raise TypeError(f"{name} must be callable; got {value!r}")
         self._registry[op] = implementation
-        self._revision = object()
+        LATEST[0] = self._revision = object()
 
     def dispatch(self, op: Implementation, /, *args: Any, **kwargs: Any) -> Any:
         """Call the implementation that is registered for `op`."""
@@ -124,7 +124,7 @@ class Environment:
 
     def _lineage(self) -> tuple["Environment", ...]:
         """This environment and those it inherits from, innermost first."""
-        entered = _ENTERED.get()
+        entered = ENTERED.get()
         return entered[entered.index(self) :] if self in entered else (self, *entered)
 
     def _resolve(self, own: Mapping[str, Any]) -> Options:
@@ -151,7 +151,8 @@ class Environment:
             (_LOGGER if _LOGGER.hasHandlers() else logging.StreamHandler()).handle(record)
 
 
-_ENTERED: ContextVar[tuple[Environment, ...]] = ContextVar("entered", default=(Environment(),))
+ENTERED: ContextVar[tuple[Environment, ...]] = ContextVar("entered", default=(Environment(),))
+LATEST = [object()]  # changes whenever any registry does
 
 
 def current_environment() -> Environment:
@@ -159,7 +160,13 @@ def current_environment() -> Environment:
 
     Outside every `with` block, that is the one at the root, which all others inherit from.
     """
-    return _ENTERED.get()[0]
+    return ENTERED.get()[0]
+
+
+def state() -> Hashable:
+    """Equal whenever the environments that have been entered make calls run alike."""
+    environment = current_environment()
+    return environment._resolve({}).key(), environment.debug, environment._registry_key()
 
 
 def look_up(table: Mapping[Any, Implementation], op: object) -> Implementation | None:

@@ -67,6 +67,11 @@ class Function(StandIn):
         return MethodType(self._py_func, *self._receiver) if self._receiver else self._py_func
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_in_dynamo():
+            enter = self._programs.shortcuts.enter
+            result = enter(args, kwargs, self._settings, self._receiver, False)
+            if result is not NotImplemented:
+                return result
         return self._call(args, kwargs, reports_success=False)
 
     def attempt(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -75,7 +80,13 @@ class Function(StandIn):
         `ok` is a boolean for each element. Where it is false the element failed, and its results
         are NaN, or 0 if they are not floats.
         """
-        result, ok = self._call(args, kwargs, reports_success=True)
+        pair = NotImplemented
+        if not is_in_dynamo():
+            enter = self._programs.shortcuts.enter
+            pair = enter(args, kwargs, self._settings, self._receiver, True)
+        if pair is NotImplemented:
+            pair = self._call(args, kwargs, reports_success=True)
+        result, ok = pair
         return result, ok
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -160,7 +171,12 @@ class Function(StandIn):
             return running.run_in_python(
                 self._py_func, self.__name__, arguments, out, request, lambda: find()[0]
             )
-        return running.run(*find(), out)
+        trace, inputs = find()
+        result = running.run(trace, inputs, out)
+        if not out:
+            call = args, kwargs, self._settings, self._receiver, reports_success
+            self._programs.shortcuts.note(self._py_func, call, arguments, trace, inputs)
+        return result
 
     def _prepare(
         self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool

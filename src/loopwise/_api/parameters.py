@@ -71,11 +71,15 @@ class Parameters:
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """Each parameter's value. Defaults can be reassigned, so they are read on every call."""
-        function = self._function
-        if type(function) is FunctionType and "__wrapped__" not in vars(function):
+        if function := self.holder_of_defaults():
             self._bind.__defaults__ = function.__defaults__
             self._bind.__kwdefaults__ = function.__kwdefaults__
         return self._bind(*args, **kwargs)
+
+    def holder_of_defaults(self) -> FunctionType | None:
+        function = self._function
+        is_plain = type(function) is FunctionType and "__wrapped__" not in vars(function)
+        return function if is_plain else None  # type: ignore[return-value]
 
     def _checked(self, option: str, given: Any, function: str) -> tuple[str, ...]:
         is_one = isinstance(given, str) or not isinstance(given, Iterable)
@@ -175,7 +179,7 @@ class Arguments:
         self._operands: list[Operand] = []  # of the argument that is being added
         self._is_array: list[bool] = []  # for each operand
         self._has_cores = parameters.cores is not SCALARS
-        self._structures: list[Structure] = []
+        self.structures: list[Structure] = []
         self._leaves: list[Numbers | None] = []  # for a root, what its numbers are; else `None`
         self._key: list[Hashable] = []
         values = parameters.bind(args, kwargs)
@@ -186,14 +190,14 @@ class Arguments:
             if role is not Role.BATCHED:
                 if role is Role.SHARED:
                     host.check_shared(value, path)
-                self._structures.append(LEAF)
+                self.structures.append(LEAF)
                 self._add_root(value, _NUMBERS[role])
             elif kind is Parameter.VAR_POSITIONAL:
                 children = [self._add(each, f"{path}[{n}]") for n, each in enumerate(value)]
                 layout = Layout(tuple, tuple(range(len(value))))
-                self._structures.append(Structure(layout, tuple(children)))
+                self.structures.append(Structure(layout, tuple(children)))
             else:
-                self._structures.append(self._add(value, path))
+                self.structures.append(self._add(value, path))
             self._key.append(None)  # marks where each parameter's leaves end
         self.cores: list[Shape] = [()] * len(self.arrays)
         if self._has_cores:
@@ -251,6 +255,11 @@ class Arguments:
         return [type.shape[: len(type.shape) - len(core)] for type, core in pairs]
 
     @property
+    def are_arrays(self) -> list[bool]:
+        """For each leaf; the others are roots."""
+        return [numbers is None for numbers in self._leaves]
+
+    @property
     def root_numbers(self) -> list[Numbers]:
         return [numbers for numbers in self._leaves if numbers]
 
@@ -263,10 +272,10 @@ class Arguments:
     ) -> tuple[list[Any], dict[str, Any]]:
         """The arguments for the Python function, with these in place of the arrays and roots."""
         leaves = self._interleave(cores, roots)
-        return self.parameters.unbind([each.build(leaves) for each in self._structures])
+        return self.parameters.unbind([each.build(leaves) for each in self.structures])
 
     def _paths(self) -> list[str]:
-        pairs = zip(self.parameters.names, self._structures, strict=True)
+        pairs = zip(self.parameters.names, self.structures, strict=True)
         return [path for name, structure in pairs for path in structure.paths(name)]
 
     def array_names(self) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 from loopwise import _hosts as hosts
 from loopwise._api import tracing
 from loopwise._api.parameters import Arguments
+from loopwise._api.shortcuts import Shortcuts
 from loopwise._api.tracing import Request, Trace
 from loopwise._backends.native import target
 from loopwise._environment import current_environment
@@ -21,6 +22,7 @@ class Programs:
         self._known: dict[Hashable, tuple[Trace, ...]] = {}
         # What one function that is passed in has read says nothing about another.
         self._histories: dict[Hashable, History] = {}
+        self.shortcuts = Shortcuts()
 
     def find(
         self, function: Any, name: str, arguments: Arguments, request: Request
@@ -43,6 +45,7 @@ class Programs:
 
     def _keep(self, key: Hashable, trace: Trace) -> None:
         """A volatile one is never reused, but keeping it keeps its machine code loaded."""
+        self.shortcuts.clear()  # the latest trace that holds is the one to use
         self._known[key] = (trace, *self._known.get(key, ()))[:_MOST_FOR_A_KEY]
         for kept in (self._known, self._histories):
             if len(kept) > _MOST_KEYS:

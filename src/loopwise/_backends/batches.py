@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from loopwise._backends import recycling
 from loopwise._backends.interface import Array, Batch
 from loopwise._ir.types import DType, Shape
 
 _ALIGNMENT = 64  # a cache line, and what XLA needs to take a buffer over without a copy
 _WORTH_ALIGNING = 4096
-# NumPy asks for huge pages from twice this size. Ragged ends would cost 512 page faults more.
-_HUGE_PAGE = 2**21
+WORTH_RECYCLING = 2**18
 
 
 def broadcast_shape(
@@ -48,9 +48,10 @@ def empty(shape: Shape, dtype: DType) -> Array:
     size = require_addressable(shape, dtype)
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
-    alignment = _HUGE_PAGE if size >= 2 * _HUGE_PAGE else _ALIGNMENT
-    memory = np.empty(size + -size % alignment + alignment, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % alignment)
+    if size >= WORTH_RECYCLING:
+        return recycling.empty(shape, dtype, size)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
 def prepare(

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, FunctionType
+from functools import partial
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,16 +52,25 @@ class Reads:
 
     def replay(self, roots: Sequence[Any]) -> list[Any] | None:
         """The hidden arguments as arrays, or `None` if the trace no longer holds."""
+        if (values := self.retake(roots)) is None:
+            return None
+        return [as_argument(values[step], dtype) for step, dtype in self.hidden]
+
+    def retake(self, roots: Sequence[Any]) -> list[Any] | None:
+        """The roots and then the value of each step, if every guard holds."""
         values: list[Any] = [roots]
         for parent, fetch, key, guard in self.steps:
-            try:
-                value = fetch(values[parent], key)
-            except Exception as error:
-                value = Raised(error)
-            if not guard(value, values):
+            if not guard(value := fetched(fetch, key, values[parent]), values):
                 return None
             values.append(value)
-        return [as_argument(values[step], dtype) for step, dtype in self.hidden]
+        return values
+
+
+def fetched(fetch: Fetch, key: Any, holder: Any) -> Any:
+    try:
+        return fetch(holder, key)
+    except Exception as error:
+        return Raised(error)
 
 
 def as_argument(value: Any, dtype: DType | None) -> Any:
@@ -119,28 +129,53 @@ def type_of_long_list(value: Any) -> Type | None:
     return Type(FLOAT64, tuple(shape)) if types == {float} else None
 
 
+# The commonest guards are these functions with their first argument given, so that a plan can
+# tell what they test.
+
+
+def is_value(expected: Any, value: Any, earlier: list[Any]) -> bool:
+    return value is expected or identical(value, expected)
+
+
+def is_object(expected: Any, value: Any, earlier: list[Any]) -> bool:
+    return value is expected
+
+
+def is_step(step: int, value: Any, earlier: list[Any]) -> bool:
+    return value is earlier[step]
+
+
+def has_type(expected: type, value: Any, earlier: list[Any]) -> bool:
+    return type(value) is expected
+
+
+def is_number(expected: type, value: Any, earlier: list[Any]) -> bool:
+    return type(value) is expected and fits(value)
+
+
+def has_code(expected: CodeType, value: Any, earlier: list[Any]) -> bool:
+    return type(value) is FunctionType and value.__code__ is expected
+
+
 def same_value(expected: Any) -> Guard:
-    return lambda value, _: value is expected or identical(value, expected)
+    return partial(is_value, expected)
 
 
 def same_object(expected: Any) -> Guard:
-    if isinstance(expected, BuiltinFunctionType):  # each read of a method makes a new object
-        return lambda value, _: type(value) is type(expected) and value == expected
-    return lambda value, _: value is expected
+    # Each read of a method makes a new object, which `identical` compares by type and equality.
+    return partial(is_value if isinstance(expected, BuiltinFunctionType) else is_object, expected)
 
 
 def same_as_step(step: int) -> Guard:
-    return lambda value, earlier: value is earlier[step]
+    return partial(is_step, step)
 
 
 def same_type(example: Any) -> Guard:
-    expected = type(example)
-    return lambda value, _: type(value) is expected
+    return partial(has_type, type(example))
 
 
 def same_number_type(example: Any) -> Guard:
-    expected = type(example)
-    return lambda value, _: type(value) is expected and fits(value)
+    return partial(is_number, type(example))
 
 
 def same_array_type(example: Any) -> Guard:
@@ -151,13 +186,12 @@ def same_array_type(example: Any) -> Guard:
 
 
 def same_array(expected: Any) -> Guard:
-    has_type, data = same_array_type(expected), expected.tobytes()
-    return lambda value, earlier: has_type(value, earlier) and value.tobytes() == data
+    is_alike, data = same_array_type(expected), expected.tobytes()
+    return lambda value, earlier: is_alike(value, earlier) and value.tobytes() == data
 
 
 def same_code(example: FunctionType) -> Guard:
-    expected = example.__code__
-    return lambda value, _: type(value) is FunctionType and value.__code__ is expected
+    return partial(has_code, example.__code__)
 
 
 def same_keys(expected: tuple[Any, ...]) -> Guard:

@@ -269,8 +269,5 @@ def _dtype(number: Any) -> DType:
 
 def _fetch_untraced(fetch: Fetch, holder: Any, key: Any) -> Any:
     """A property may call a compiled function, which must then run as it will on later calls."""
-    try:
-        with untraced():
-            return fetch(holder, key)
-    except Exception as error:
-        return Raised(error)
+    with untraced():
+        return guards.fetched(fetch, key, holder)

@@ -31,7 +31,7 @@ class Target(NamedTuple):
         return not {"+avx2", "+avx512f"}.isdisjoint(self.features.split(","))
 
 
-_CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
+CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
 
 
 @functools.cache
@@ -44,14 +44,14 @@ def host() -> Target:
 
 
 def current() -> Target:
-    return _CHOSEN.get() or host()
+    return CHOSEN.get() or host()
 
 
 @contextmanager
 def compiling_for(target: Target) -> Iterator[None]:
     """For tests and benchmarks. Running code that this CPU lacks the features for will crash."""
-    token = _CHOSEN.set(target._replace(strategy=target.strategy or current().strategy))
+    token = CHOSEN.set(target._replace(strategy=target.strategy or current().strategy))
     try:
         yield
     finally:
-        _CHOSEN.reset(token)
+        CHOSEN.reset(token)

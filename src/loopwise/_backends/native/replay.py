@@ -1,0 +1,109 @@
+"""The part of a plan that takes a kernel's inputs, finds room for its results, and runs it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from loopwise._backends import batches
+from loopwise._backends.interface import Array
+from loopwise._backends.kernel import Kernel
+from loopwise._backends.native import context
+from loopwise._backends.native.executable import NativeExecutable
+from loopwise._backends.native.plans import Held, Writer
+from loopwise._codegen.abi import Bodies, Context
+from loopwise._codegen.entry import Op
+from loopwise._ir.types import FLOAT64, INT64
+
+
+class UnplannableError(Exception):
+    """A call that is left to Python."""
+
+
+class Replay:
+    """For calls like one on these arrays: with their layouts, and nearly as many rows."""
+
+    def __init__(self, kernel: Kernel, inputs: Sequence[Array]) -> None:
+        variant = kernel.variant([array.ndim for array in inputs])
+        shape = kernel.batch_shape([array.shape for array in inputs])
+        size = math.prod(shape)
+        if not size or not all(each.dtype.isnative and each.flags.aligned for each in inputs):
+            raise UnplannableError
+        if not isinstance(native := variant.executable, NativeExecutable) or variant.summed:
+            raise UnplannableError
+        self._inputs = inputs
+        # Only their layouts are read, so their pages are never touched.
+        self._outputs = list(map(np.empty, variant.result_shapes(shape), kernel.output_dtypes))
+        arrays = [*(inputs[n] for n in variant.order), *self._outputs]
+        code = native.code(arrays, size)
+        call = context.new_context(shape, arrays, native.roles, code, native.evidence_count)
+        positions = context.address_positions(call, native.roles)
+        self._positions = dict(zip(variant.order, positions, strict=False))
+        self._output_positions = positions[len(inputs) :]
+        self.writer = writer = Writer(call.words)
+        writer.keep(kernel)
+        writer.keep(order := native.order(code, kernel.options.threads))
+        self._order = order.address
+        # Once the work has repaid better code, one call must go through Python to compile it.
+        writer.do(Op.IS_UNSPENT, 0, code.address + 8 * Bodies.PATIENCE)
+
+        # A context hardly depends on the first size, unless that is 1 and so is dropped.
+        self._rows = shape[0] if shape and shape[0] > 1 else 0
+        self._least = 1 << self._rows.bit_length() >> 1
+        batched = kernel.batch_dimensions([array.shape for array in inputs])
+        self._stretched = [
+            n
+            for n, own in enumerate(batched)
+            if len(own) == len(shape) and own[:1] == (self._rows,)
+        ]
+        self._size = writer.new_word(size)
+
+    def take(self, position: int, given: Held) -> None:
+        """An input, as an array or a number whose type has been checked. Take them in order."""
+        writer, like, word = self.writer, self._inputs[position], self._positions[position]
+        register, value = given
+        if type(value) is np.ndarray and value.dtype == like.dtype:
+            if [position] == self._stretched[:1]:
+                writer.do(Op.HAS_ROWS, register, self._least, 2 * self._least - 1)
+            writer.do(Op.ARRAY, register, writer.record(like, position in self._stretched), word)
+        elif type(value) is like.dtype.type:
+            writer.do(Op.SCALAR, register, 0, word)
+        elif (type(value), like.dtype) in ((float, FLOAT64), (int, INT64)):
+            number = writer.new_word()
+            writer.do(Op.FLOAT if type(value) is float else Op.INTEGER, register, number)
+            writer.do(Op.POINT, 0, number, word)
+        else:
+            dtype = like.dtype
+            converted = writer.call(lambda value: np.asarray(value, dtype), register)
+            self.take(position, Held(converted, like))
+
+    def run(self) -> list[int]:
+        """Return the registers of the results."""
+        writer = self.writer
+        if self._rows:
+            for word in (self._size, writer.words[Context.SHAPE_AT]):
+                writer.words[word] //= self._rows
+                writer.do(Op.STRETCH, 0, 0, word)
+        rooms = list(map(self._room, self._outputs, self._output_positions))
+        writer.do(Op.RUN, 0, self._order, self._size)
+        return [
+            room if like.ndim else writer.give(Op.NEW_SCALAR, 0, writer.keep(like.dtype), room)
+            for like, room in zip(self._outputs, rooms, strict=True)
+        ]
+
+    def _room(self, like: Array, word: int) -> int:
+        """The register of a new array, or the word for a scalar."""
+        writer, stretches = self.writer, bool(self._rows)
+        if not like.ndim:
+            writer.do(Op.POINT, 0, number := writer.new_word(), word)
+            return number
+        record = writer.record(like, stretches)
+        if like.nbytes < batches.WORTH_RECYCLING:
+            return writer.give(Op.NEW_ARRAY, 0, record, word)
+        shape, dtype = like.shape, like.dtype
+        array = writer.call(
+            lambda rows: batches.empty((rows or shape[0], *shape[1:]), dtype),
+            writer.give(Op.NEW_LENGTH),
+        )
+        writer.do(Op.ARRAY, array, record, word)
+        return array
