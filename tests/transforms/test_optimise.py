@@ -93,3 +93,45 @@ def test_work_on_the_way_out_of_a_loop_happens_once_after_it():
             == is_inside
         )
     assert_matches_python(f, [0.0, 1.0, 50.0, 1e9], 0.5, backend="native")
+
+
+def test_arithmetic_on_counters_needs_no_check():
+    def f(x):
+        k, term = 0, x
+        while abs(term) > 1e-9:
+            k += 1
+            term *= -x * x / (2 * k * (2 * k + 1))
+        for n in range(1, 90):
+            x += term * (n * n - 3) // (n + 1)
+        return x
+
+    assert graph(f).count("check#") == 1  # of `max_steps`
+
+
+@pytest.mark.parametrize("factor", [2**62, -(2**62) - 1, 2**61 + 1])
+def test_counter_that_does_overflow_is_still_caught(factor, backend):
+    def f(x):
+        for n in range(5):
+            x += n * factor
+        return x
+
+    with pytest.raises(OverflowError):
+        lw.elementwise(f, backend=backend)([1.0])
+
+
+def test_comparisons_of_counters_hold_up_to_their_last_values(backend):
+    def f(x):
+        down = 9
+        for n in range(10):
+            x = 3 * x + (n < 9) + (n <= 9) + (down == 0) + (0.5 * n > 4) + (n % 4 < 3)
+            down -= 1
+        return x + (down < 0) + (abs(down - 3) >= 4)
+
+    assert_matches_python(f, [0.0, 1.0], backend=backend)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8])
+def test_integer_division_by_a_power_of_two(dtype, backend):
+    info = np.iinfo(dtype)
+    n = np.array([info.min, info.min + 1, *range(max(info.min, -70), 70), info.max], dtype)
+    assert_matches_python(lambda n: (n // 1, n % 1, n // 8, n % 8, n // 64), n, backend=backend)

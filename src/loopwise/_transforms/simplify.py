@@ -127,7 +127,7 @@ class _Simplifier:
     def simpler(self, node: Apply) -> Value | None:
         if not node.primitive.is_elementwise:
             return self.rearranged(node)
-        found = self.identity(node.primitive, node.inputs)
+        found = self.identity(node)
         if not found or not any(value.type.shape for value in node.inputs):
             return found
         return self.emit(arrays.broadcast, found, shape=node.output_types()[0].shape)
@@ -156,11 +156,12 @@ class _Simplifier:
             return self.apply(replace(source, inputs=[entries]))
         return None
 
-    def identity(self, primitive: Primitive, inputs: Sequence[Value]) -> Value | None:
+    def identity(self, node: Apply) -> Value | None:
+        primitive, inputs = node.primitive, node.inputs
         if primitive is op.select:
             return self.selection(*inputs)
         if primitive in op.DERIVATIVE_ONLY and not self.differentiable:
-            return self.without_derivatives(primitive, *inputs)
+            return self.without_derivatives(node)
         if primitive is op.bitwise_invert:
             return self.inverted(inputs[0])
         dtype = inputs[0].type.dtype
@@ -174,21 +175,32 @@ class _Simplifier:
             a, b = inputs
             neutral = Constant(int(primitive is op.multiply), dtype)
             return a if b == neutral else b if a == neutral else None
+        if primitive in (op.floor_divide, op.remainder) and dtype.kind == "i":
+            return self.by_power_of_two(primitive, *inputs)
         return None
 
-    def without_derivatives(self, primitive: Primitive, *inputs: Value) -> Value:
-        dtype = inputs[-1].type.dtype
+    def by_power_of_two(self, primitive: Primitive, a: Value, b: Value) -> Value | None:
+        divisor = int(b.value) if isinstance(b, Constant) and not b.type.shape else 0
+        if divisor <= 0 or divisor.bit_count() > 1:
+            return None
+        if primitive is op.remainder:
+            return self.emit(op.bitwise_and, a, Constant(divisor - 1, b.type.dtype))
+        return self.emit(
+            op.bitwise_right_shift, a, Constant(divisor.bit_length() - 1, b.type.dtype)
+        )
+
+    def without_derivatives(self, node: Apply) -> Value:
+        primitive, inputs, dtype = node.primitive, node.inputs, node.inputs[-1].type.dtype
         if primitive is op.nan_unless:
             return self.emit(op.select, *inputs, Constant(math.nan, dtype))
-        if primitive is op.scale:
-            zero = Constant(0, dtype)
-            is_nonzero = self.emit(op.not_equal, inputs[0], zero)
-            return self.emit(op.select, is_nonzero, self.emit(op.multiply, *inputs), zero)
+        if primitive is op.stop_gradient:
+            return inputs[0]
+        zero = Constant(0, dtype)
+        counts = self.emit(op.not_equal, inputs[0], zero)
         if primitive is op.weigh:
-            zero = Constant(0, dtype)
-            counts = self.emit(op.bitwise_and, *(self.emit(op.not_equal, x, zero) for x in inputs))
-            return self.emit(op.select, counts, self.emit(op.multiply, *inputs), zero)
-        return inputs[0]
+            counts = self.emit(op.bitwise_and, counts, self.emit(op.not_equal, inputs[1], zero))
+        product = self.apply(replace(node, primitive=op.multiply))
+        return self.emit(op.select, counts, product, zero)
 
     def inverted(self, value: Value) -> Value | None:
         """The value that this one is the inverse of."""
@@ -276,7 +288,7 @@ class _Simplifier:
 
 
 def _without_repeats(loop: Loop, outputs: Sequence[Var]) -> list[Var]:
-    """After `return x` in a loop, the result starts undefined and ends as `x` does, so it is `x`."""
+    """After `return x` in a loop, the result starts undefined and ends as `x`, so it is `x`."""
     slots = list(zip(loop.inputs[1:], loop.body.results, outputs, strict=True))
     defined = {result: out for start, result, out in slots if not isinstance(start, Undefined)}
     return [
