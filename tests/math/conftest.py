@@ -75,10 +75,10 @@ def draw(request):
 def native():
     """`native("sin", x)` compiles `xp.sin` and applies it."""
 
-    def run(name, *arguments):
+    def run(name, *arguments, fast_math=False):
         function = getattr(xp, name)
         kernel = (lambda x: function(x)) if len(arguments) == 1 else (lambda x, y: function(x, y))
-        return lw.elementwise(kernel, backend="native")(*arguments)
+        return lw.elementwise(kernel, backend="native", fast_math=fast_math)(*arguments)
 
     return run
 

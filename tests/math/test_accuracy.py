@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 ULPS = {"pow": 4, "tan": 4, "erfc": 4, "gamma": 10, "lgamma": 10}
+QUICKER = {"exp", "log", "sin", "cos"}  # `fast_math` has forms of its own
 
 # mpmath would spend its time on the exponents of results that have long left the range of floats.
 FAR = 2000
@@ -78,18 +79,20 @@ def ulps_off(name, result, arguments, info):
 def assert_accurate(native, draw):
     """Checks a function on groups of arguments: arrays, or tuples of them."""
 
-    def check(name, *groups):
+    def check(name, *groups, fast_math=False):
         groups = [group if isinstance(group, tuple) else (group,) for group in groups]
         columns = [draw.array(np.concatenate(column)) for column in zip(*groups, strict=True)]
         if name in DOMAINS:
             inside = DOMAINS[name](*columns)
             columns = [column[inside] for column in columns]
-        results = native(name, *columns)
+        results = native(name, *columns, fast_math=fast_math)
         assert results.dtype == draw.dtype
         rows = zip(results.tolist(), *(column.tolist() for column in columns), strict=True)
         with mp.workprec(120):
             error, arguments = max((ulps_off(name, y, xs, draw.info), xs) for y, *xs in rows)
         assert error <= ULPS.get(name, 2), f"{name} is {error:.2f} ulp off at {arguments}"
+        if name in QUICKER and not fast_math:
+            check(name, *groups, fast_math=True)
 
     return check
 

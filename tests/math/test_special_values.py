@@ -51,6 +51,7 @@ UNARY = {
 def test_special_values(name, draw, native, assert_identical):
     x, expected = map(draw.array, zip(*UNARY[name], (nan, nan), (-nan, nan), strict=True))
     assert_identical(native(name, x), expected, x)
+    assert_identical(native(name, x, fast_math=True), expected, x)
 
 
 def c99_pow(x, y):

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
-from loopwise._ir.graph import Node, Value, Var, types_of
+from loopwise._ir.graph import Node, Region, Value, Var, types_of
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Loop, Map
+from loopwise._ir.ops.structured import Branch, Call, Loop, Map
 
 T = TypeVar("T", bound=Hashable)
 
@@ -61,3 +62,10 @@ def volume(node: Apply) -> int:
     if node.primitive in arrays.REDUCTIONS:
         return node.inputs[0].type.size
     return output.size if output.shape else 1
+
+
+def with_regions(node: Node, change: Callable[[Region], Region]) -> Node:
+    """The same node, with a change made to each of its regions."""
+    if isinstance(node, Branch):
+        return replace(node, if_true=change(node.if_true), if_false=change(node.if_false))
+    return replace(node, body=change(node.body)) if isinstance(node, Loop | Call | Map) else node

@@ -1,8 +1,9 @@
 """Primitives that are composed from simpler ones, written in loopwise so that they vectorise."""
 
 import importlib
+from collections.abc import Container
 
-from loopwise._ir.graph import Region, types_of
+from loopwise._ir.graph import Region, Var, types_of
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.types import FLOAT16
@@ -25,16 +26,24 @@ _MODULES = {
     "gamma": (op.gamma, op.lgamma),
 }
 COMPOSED = {primitive: module for module, held in _MODULES.items() for primitive in held}
+_QUICKER = op.exp, op.log, op.sin, op.cos
 
 
-def composition(node: Apply) -> Region | None:
-    """The subgraph that computes a node, unless its primitive is one that CPUs have."""
+def composition(node: Apply, by_reciprocal: Container[Var] = ()) -> Region | None:
+    """The subgraph that computes a node, unless its primitive is one that CPUs have.
+
+    The quotients in `by_reciprocal` become products.
+    """
     source, target = node.inputs[0].type.dtype, node.params.get("dtype", node.inputs[0].type.dtype)
     if node.primitive is op.cast and FLOAT16 in (source, target):
         # Not every CPU converts float16, and LLVM would then call a C runtime that we lack.
         module, name = "half", "from_half" if source == FLOAT16 else "to_half"
     elif node.primitive is op.fmod and source.kind != "f":
         module, name = "arithmetic", "integer_fmod"
+    elif node.fast_math and (
+        node.primitive in _QUICKER or any(output in by_reciprocal for output in node.outputs)
+    ):
+        module, name = "fast", node.primitive.name
     elif node.primitive in COMPOSED:
         module, name = COMPOSED[node.primitive], node.primitive.name
     else:

@@ -5,7 +5,7 @@ import math
 from loopwise._math.coefficients import EXP, EXP2, LN2
 from loopwise._math.double_word import ordered_sum
 from loopwise._math.formats import FORMATS, clamp, nearest_integer, power_of_two, scale
-from loopwise._math.polynomial import polynomial
+from loopwise._math.polynomial import Scheme, polynomial
 from loopwise._math.toolkit import Scalar, fma, where
 
 LOG_2 = math.log(2)
@@ -14,10 +14,10 @@ LOG_2 = math.log(2)
 SATURATION = {dtype: float(form.bias) for dtype, form in FORMATS.items()}
 
 
-def exp(x: Scalar) -> Scalar:
+def exp(x: Scalar, scheme: Scheme = polynomial) -> Scalar:
     """`e**x`."""
     limit = SATURATION[x.dtype]
-    word, reduced = exp_unscaled(clamp(x, -limit, limit))
+    word, reduced = exp_unscaled(clamp(x, -limit, limit), scheme)
     return scale(reduced, word)
 
 
@@ -40,12 +40,12 @@ def expm1(x: Scalar) -> Scalar:
     return where(abs(x) < form.epsilon / 4, x, result)
 
 
-def exp_unscaled(x: Scalar) -> tuple[Scalar, Scalar]:
+def exp_unscaled(x: Scalar, scheme: Scheme = polynomial) -> tuple[Scalar, Scalar]:
     """`(n, y)` with `e**x = 2**n * y`, for `|x|` up to `SATURATION`; `n` is a word."""
     ln2_high, ln2_low = LN2[x.dtype]
     n, word = nearest_integer(x, 1 / LOG_2)
     r = fma(n, -ln2_low, fma(n, -ln2_high, x))
-    return word, polynomial(r, (1.0, 1.0, *EXP[x.dtype]))
+    return word, scheme(r, (1.0, 1.0, *EXP[x.dtype]))
 
 
 def exp_extended(x: Scalar, x_low: Scalar) -> tuple[Scalar, Scalar, Scalar]:

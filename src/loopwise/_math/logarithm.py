@@ -8,13 +8,13 @@ from loopwise._math.coefficients import LN2, LOG, LOG2_E, LOG10_2, LOG10_E, LOG_
 from loopwise._math.double_word import exact_product, exact_sum, ordered_sum
 from loopwise._math.exponential import SATURATION, exp_extended
 from loopwise._math.formats import INFINITY, NAN, scale, split_near_one
-from loopwise._math.polynomial import polynomial
+from loopwise._math.polynomial import Scheme, polynomial
 from loopwise._math.toolkit import Scalar, fma, where
 
 
-def log(x: Scalar) -> Scalar:
+def log(x: Scalar, scheme: Scheme = polynomial) -> Scalar:
     """The natural logarithm."""
-    n, f, tail = log_terms(x)
+    n, f, tail = log_terms(x, scheme)
     return with_log_limits(x, sum_log_terms(n, f, tail))
 
 
@@ -57,7 +57,7 @@ def logaddexp(a: Scalar, b: Scalar) -> Scalar:
     return where(b == b, larger + excess, b)
 
 
-def log_terms(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+def log_terms(x: Scalar, scheme: Scheme = polynomial) -> tuple[Scalar, Scalar, Scalar]:
     """`(n, f, tail)` with `log(x) = n log(2) + f + tail`, for finite `x > 0`.
 
     Only `tail` is rounded, and it is at most a fifth of `f`.
@@ -67,7 +67,7 @@ def log_terms(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     s = f / (m + 1)
     square = s * s
     # Since 2 s = f - s f, the rounding of s reaches only the tail.
-    return n, f, s * fma(square, polynomial(square, LOG[x.dtype]), -f)
+    return n, f, s * fma(square, scheme(square, LOG[x.dtype]), -f)
 
 
 def sum_log_terms(n: Scalar, f: Scalar, tail: Scalar) -> Scalar:

@@ -1,6 +1,10 @@
 """Polynomial evaluation."""
 
+from collections.abc import Callable
+
 from loopwise._math.toolkit import Scalar, fma
+
+Scheme = Callable[[Scalar, tuple[float, ...]], Scalar]
 
 
 def polynomial(x: Scalar, coefficients: tuple[float, ...]) -> Scalar:
@@ -9,6 +13,11 @@ def polynomial(x: Scalar, coefficients: tuple[float, ...]) -> Scalar:
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
     return total
+
+
+def split_polynomial(x: Scalar, coefficients: tuple[float, ...]) -> Scalar:
+    """Estrin's scheme, but for the constant term, whose rounding is the one that counts."""
+    return fma(shallow_polynomial(x, coefficients[1:]), x, coefficients[0])
 
 
 def shallow_polynomial(x: Scalar, coefficients: tuple[Scalar, ...]) -> Scalar:

@@ -8,7 +8,7 @@ import numpy as np
 
 from loopwise._ir.graph import Constant, Region
 from loopwise._ir.ops import primitives as op
-from loopwise._ir.ops.primitive import Primitive
+from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.ops.structured import Call
 from loopwise._ir.types import DType, Type
 from loopwise._syntax.subgraph import trace_subgraph
@@ -39,6 +39,12 @@ trunc = _direct(op.trunc)
 copysign = _direct(op.copysign)
 fmod = _direct(op.fmod)
 truncate_divide = _direct(op.truncate_divide)
+
+
+def loosely(a: Scalar, b: Scalar) -> Scalar:
+    """A product that may fuse with a sum that has `fast_math`."""
+    node = Apply(inputs=[value_of(a), value_of(b)], primitive=op.multiply, fast_math=True)
+    return wrap(active().append(node)[0])
 
 
 def cast(x: Scalar, dtype: DType) -> Scalar:

@@ -1,12 +1,13 @@
 """Sine, cosine and tangent, from the remainder of the argument after whole quarter turns."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from loopwise._math.coefficients import COS, HALF_PI, SIN, TWO_OVER_PI_WORDS
 from loopwise._math.formats import FORMATS, nearest_integer
-from loopwise._math.polynomial import polynomial
+from loopwise._math.polynomial import Scheme, polynomial, split_polynomial
 from loopwise._math.toolkit import (
     Scalar,
     bitcast,
@@ -28,22 +29,34 @@ _MODEST = {float32: 2.0**17, float64: 2.0**44}
 _TWO_OVER_PI = np.array(TWO_OVER_PI_WORDS, uint64)
 _LOW_HALF = 2**32 - 1
 
+Reduced = tuple[Scalar, Scalar, Scalar]
 
-def sin(x: Scalar) -> Scalar:
+
+@subroutine
+def reduced(x: Scalar) -> Reduced:
+    return _sine_and_cosine_of_remainder(x, polynomial)
+
+
+@subroutine
+def reduced_quickly(x: Scalar) -> Reduced:
+    return _sine_and_cosine_of_remainder(x, split_polynomial)
+
+
+def sin(x: Scalar, reduce: Callable[[Scalar], Reduced] = reduced) -> Scalar:
     """The sine of an angle in radians."""
-    quarters, sine, cosine = _sine_and_cosine_of_remainder(x)
+    quarters, sine, cosine = reduce(x)
     return _negate_on_half_turn(where((quarters & 1) == 0, sine, cosine), quarters)
 
 
-def cos(x: Scalar) -> Scalar:
+def cos(x: Scalar, reduce: Callable[[Scalar], Reduced] = reduced) -> Scalar:
     """The cosine of an angle in radians."""
-    quarters, sine, cosine = _sine_and_cosine_of_remainder(x)
+    quarters, sine, cosine = reduce(x)
     return _negate_on_half_turn(where((quarters & 1) == 0, cosine, sine), quarters + 1)
 
 
 def tan(x: Scalar) -> Scalar:
     """The tangent of an angle in radians."""
-    quarters, sine, cosine = _sine_and_cosine_of_remainder(x)
+    quarters, sine, cosine = reduced(x)
     even = (quarters & 1) == 0
     return where(even, sine, -cosine) / where(even, cosine, sine)
 
@@ -54,8 +67,7 @@ def _negate_on_half_turn(value: Scalar, quarters: Scalar) -> Scalar:
     return bitcast(bitcast(value, form.word) ^ sign, value.dtype)
 
 
-@subroutine
-def _sine_and_cosine_of_remainder(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+def _sine_and_cosine_of_remainder(x: Scalar, scheme: Scheme) -> Reduced:
     """`(n, sin(r), cos(r))` where `x = n pi/2 + r`; `n` is a word, right in its last two bits."""
     first, second, third = HALF_PI[x.dtype]
     n, quarters = nearest_integer(x, 2 / math.pi)
@@ -64,8 +76,8 @@ def _sine_and_cosine_of_remainder(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         quarters, r = _reduce_huge(x)
     square = r * r
     # The constant term of +0 is what keeps the sign of sin(-0).
-    sine = fma(r, polynomial(square, (0.0, *SIN[x.dtype])), r)
-    return quarters, sine, polynomial(square, (1.0, *COS[x.dtype]))
+    sine = fma(r, scheme(square, (0.0, *SIN[x.dtype])), r)
+    return quarters, sine, scheme(square, (1.0, *COS[x.dtype]))
 
 
 @rare

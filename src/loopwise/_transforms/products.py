@@ -2,7 +2,7 @@
 
 import functools
 
-from loopwise._ir.graph import Region, Value
+from loopwise._ir.graph import Constant, Region, Value
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import Type
@@ -11,6 +11,7 @@ from loopwise._trace.builder import emit
 from loopwise._transforms import structures
 
 _FEW_PRODUCTS = 256
+_FEW_TERMS = 6
 
 
 @functools.lru_cache(maxsize=256)
@@ -22,6 +23,14 @@ def guarded_product(a_type: Type, b_type: Type) -> Region:
     def product(a: Value, b: Value) -> list[Value]:
         if inner == 1:
             return [emit(op.weigh, a, b)]
+        if rows * inner * columns <= _FEW_PRODUCTS and inner <= _FEW_TERMS:
+            # No array is then larger than the result, which may well be in registers.
+            total: Value = Constant(0, a_type.dtype)
+            for k in range(inner):
+                left = shaping.index(a, key=(*leading, range(rows), range(k, k + 1)))
+                right = shaping.index(b, key=(*leading, range(k, k + 1), range(columns)))
+                total = emit(op.add, total, emit(op.weigh, left, right))
+            return [total]
         if rows * inner * columns <= _FEW_PRODUCTS:
             left = shaping.reshape(a, (*stack, rows, inner, 1))
             right = shaping.reshape(b, (*stack, 1, inner, columns))

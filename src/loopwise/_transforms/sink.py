@@ -5,10 +5,10 @@ Otherwise it would run on every trip at which any lane leaves.
 
 from dataclasses import replace
 
-from loopwise._ir.flow import cost
+from loopwise._ir.flow import cost, with_regions
 from loopwise._ir.graph import Node, Region, Undefined, Value, Var
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Loop, Map
+from loopwise._ir.ops.structured import Branch, Call, Loop
 from loopwise._ir.verifier import verified
 
 
@@ -19,12 +19,7 @@ def sink(program: Region) -> Region:
 def _in_region(region: Region) -> Region:
     nodes: list[Node] = []
     for node in region.nodes:
-        if isinstance(node, Branch):
-            node = replace(
-                node, if_true=_in_region(node.if_true), if_false=_in_region(node.if_false)
-            )
-        elif isinstance(node, Loop | Call | Map):
-            node = replace(node, body=_in_region(node.body))
+        node = with_regions(node, _in_region)
         nodes += _out_of(node) if isinstance(node, Loop) else [node]
     return replace(region, nodes=nodes)
 

@@ -1,11 +1,14 @@
 """From a map's body to a *loop program*: scalars, loops, branches, and the nodes of `memory`."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from loopwise._codegen.lowering.arrays import Array, View
 from loopwise._codegen.lowering.fills import without_idle_fills
+from loopwise._codegen.lowering.guards import unguarded
+from loopwise._codegen.lowering.hoisting import hoist
 from loopwise._codegen.lowering.regions import Lowering
 from loopwise._codegen.lowering.unrolling import unroll
 from loopwise._codegen.memory import MEMORY
@@ -14,6 +17,7 @@ from loopwise._ir.ops.structured import Map
 from loopwise._ir.types import FLOAT64, Shape, Type
 from loopwise._math import composition
 from loopwise._transforms.prune import prune
+from loopwise._transforms.reciprocals import reciprocal_quotients
 from loopwise._transforms.simplify import simplify
 from loopwise._transforms.sink import sink
 
@@ -69,4 +73,6 @@ def loop_program(node: Map, strides: Sequence[Shape], *, has_blas: bool) -> Loop
 
 def expand(body: Region) -> Region:
     """Leave only the primitives that CPUs have instructions for."""
-    return prune(simplify(sink(body), expand=composition))
+    body = sink(unguarded(body))
+    compose = functools.partial(composition, by_reciprocal=reciprocal_quotients(body))
+    return hoist(prune(simplify(body, expand=compose)))

@@ -1,0 +1,68 @@
+import math
+
+import numpy as np
+import pytest
+
+import loopwise as lw
+from loopwise._codegen.lowering import expand
+from loopwise._ir.ops.structured import Loop
+from support import assert_matches_python
+
+
+def inside_loops(function, *args):
+    """The names of the primitives in the innermost loop."""
+    program = expand(function.explain(*args)._executable._lower().program.body)
+    loop = [node for node in program.walk() if isinstance(node, Loop)][-1]
+    return [node.primitive.name for node in loop.body.walk() if hasattr(node, "primitive")]
+
+
+def relax(x, rate):
+    while x > 1:
+        x *= math.exp(-rate) / (1 + rate)
+        if x > 4:
+            x -= math.sqrt(rate) + 1 / rate
+    return x
+
+
+def nested(x, n):
+    total = 0.0
+    for i in range(n):
+        for _ in range(i):
+            total += math.sqrt(x + i) * total / 8 + math.sqrt(x)
+    return total
+
+
+def test_invariant_work_leaves_the_loop_and_its_arms():
+    names = inside_loops(lw.elementwise(relax), [9.0], [0.5])
+    assert not {"fma", "divide", "sqrt"} & set(names)
+    x = np.linspace(-3, 40, 99)
+    assert_matches_python(relax, x, x % 1 + 0.1, backend="native", rtol=1e-12)
+
+
+def test_work_leaves_each_loop_that_it_can():
+    assert "sqrt" not in inside_loops(lw.elementwise(nested), [1.0], [3])
+    assert_matches_python(nested, np.linspace(0, 3, 40), np.arange(40) % 7 - 1, backend="native")
+
+
+def test_check_stays_in_a_loop_that_takes_no_trips():
+    @lw.elementwise
+    def f(n, d):
+        total = 0
+        for k in range(n):
+            total += k + 100 // d
+        return total
+
+    assert f([0, 2], [0, 7]).tolist() == [0, 29]
+    with pytest.raises(ZeroDivisionError):
+        f([0, 2], [7, 0])
+
+
+def test_entry_that_the_loop_writes_is_read_again():
+    def f(row):
+        own = row.copy()
+        for k in range(300):
+            own[k % 200] += math.sqrt(own[3]) + math.sqrt(row[5])
+        return own
+
+    rows = np.random.default_rng(0).random((9, 200))
+    np.testing.assert_array_equal(lw.blockwise("(n)->(n)")(f)(rows), [f(row) for row in rows])
