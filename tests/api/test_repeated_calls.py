@@ -14,9 +14,8 @@ import numpy as np
 import pytest
 
 import loopwise as lw
-from loopwise._api import shortcuts
 from loopwise._backends import recycling
-from loopwise._backends.native import plans, strategies, target
+from loopwise._backends.native import plans, shortcuts, strategies, target
 from support import run_script
 
 X = np.array([0.5, 1.5, 2.5, 4.0])

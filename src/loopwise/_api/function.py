@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, overload
 
 from loopwise import _hosts as hosts
-from loopwise._api import inlining, running, tracing
+from loopwise._api import inlining, planning, running, tracing
 from loopwise._api.cores import SCALARS, Cores, Signature, Whole
 from loopwise._api.explanation import Explanation
 from loopwise._api.parameters import Arguments, Parameters
@@ -173,9 +173,11 @@ class Function(StandIn):
             )
         trace, inputs = find()
         result = running.run(trace, inputs, out)
-        if not out:
-            call = args, kwargs, self._settings, self._receiver, reports_success
-            self._programs.shortcuts.note(self._py_func, call, arguments, trace, inputs)
+        if not out and trace.kernel.is_native:
+            call = planning.Call(args, kwargs, self._settings, self._receiver, reports_success)
+            self._programs.shortcuts.learn(
+                lambda: planning.plan(self._py_func, call, arguments, trace, inputs)
+            )
         return result
 
     def _prepare(

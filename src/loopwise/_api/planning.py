@@ -19,8 +19,8 @@ from loopwise._api.results import Results
 from loopwise._api.tracing import Trace
 from loopwise._backends import python
 from loopwise._backends.native import target
-from loopwise._backends.native.plans import Held, Plan, Writer
-from loopwise._backends.native.replay import Replay, UnplannableError
+from loopwise._backends.native.plans import Held, Plan, UnplannableError, Writer
+from loopwise._backends.native.replay import Replay
 from loopwise._codegen.entry import Op
 from loopwise._syntax import guards
 from loopwise._syntax.guards import Raised, Reads, Step
@@ -44,6 +44,8 @@ class Call(NamedTuple):
 def plan(
     function: Any, call: Call, arguments: Arguments, trace: Trace, inputs: Sequence[Any]
 ) -> Plan:
+    if trace.reads.is_volatile or environments.current_environment().debug:
+        raise UnplannableError
     replay = Replay(trace.kernel, inputs)
     writer = replay.writer
     _check_setting(writer, call)
@@ -59,7 +61,7 @@ def plan(
     steps = _retake(writer, trace.reads, [*roots, Held(writer.constant(function), function)])
     for position, (step, _) in enumerate(trace.reads.hidden, taken):
         replay.take(position, steps[step])
-    return writer.finish(_build(writer, trace.results, replay.run()))
+    return writer.finish(_build(writer, trace.results, replay.run(gives_scalars=True)))
 
 
 def _check_setting(writer: Writer, call: Call) -> None:

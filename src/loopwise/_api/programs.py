@@ -6,9 +6,9 @@ from typing import Any
 from loopwise import _hosts as hosts
 from loopwise._api import tracing
 from loopwise._api.parameters import Arguments
-from loopwise._api.shortcuts import Shortcuts
 from loopwise._api.tracing import Request, Trace
 from loopwise._backends.native import target
+from loopwise._backends.native.shortcuts import Shortcuts
 from loopwise._environment import current_environment
 from loopwise._locks import COMPILING
 from loopwise._syntax.outside import History

@@ -12,6 +12,8 @@ import numpy as np
 
 from loopwise._backends import batches
 from loopwise._backends.interface import Array, Executable, Failed
+from loopwise._backends.native.replay import kernel_plan
+from loopwise._backends.native.shortcuts import Shortcuts
 from loopwise._backends.native.target import Target
 from loopwise._backends.reporting import for_element
 from loopwise._errors import traceback_through
@@ -134,9 +136,14 @@ class Kernel:
     usually_shared: tuple[bool, ...]  # for each parameter: whether to expect no batch dimensions
     summed_to: tuple[int | None, ...]  # for each result
     _memo: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
+    shortcuts: Shortcuts = dataclasses.field(default_factory=Shortcuts, init=False, repr=False)
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
+
+    @property
+    def is_native(self) -> bool:
+        return self.options.backend in (None, "native")
 
     @functools.cached_property
     def input_types(self) -> list[Type]:
@@ -295,6 +302,15 @@ class NumpyEngine:
         self._out = out
 
     def map(self, kernel: Kernel, arrays: Sequence[Array]) -> Sequence[Array]:
+        if self._out or not kernel.is_native:
+            return self._map(kernel, arrays)
+        outputs: Sequence[Array] = kernel.shortcuts.enter(tuple(arrays), None, None, None, None)
+        if outputs is NotImplemented:
+            outputs = self._map(kernel, arrays)
+            kernel.shortcuts.learn(lambda: kernel_plan(kernel, arrays))
+        return outputs
+
+    def _map(self, kernel: Kernel, arrays: Sequence[Array]) -> Sequence[Array]:
         variant = kernel.variant([array.ndim for array in arrays])
         shape = kernel.batch_shape([array.shape for array in arrays])
         out = [*self._out, *[None] * (len(kernel.output_types) - len(self._out))]

@@ -51,6 +51,10 @@ def _write_atomically(path: Path, data: bytes) -> None:
 def _compiler_version() -> str:
     """From the source itself, since installs from git can differ under one version number."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for folder, folders, names in os.walk(Path(__file__).parents[2]):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith(".py"):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()

@@ -44,21 +44,27 @@ _LOADED: weakref.WeakValueDictionary[str, llvm.Library] = weakref.WeakValueDicti
 
 
 def load(
-    name: str, key: str, text: Callable[[], str], target: Target, *symbols: str
+    name: str,
+    key: str,
+    text: Callable[[], str],
+    target: Target,
+    *symbols: str,
+    is_hasty: bool = False,
 ) -> llvm.Library:
-    key = f"{target}\n{key}"
+    key = f"{target} {is_hasty}\n{key}"
     with COMPILING:
         if (library := _LOADED.get(key)) is None:
-            code = cache.cached(name, key, lambda: llvm.object_code(text(), target))
+            code = cache.cached(
+                name, key, lambda: llvm.object_code(text(), target, is_hasty=is_hasty)
+            )
             library = _LOADED[key] = llvm.Library(code, *symbols)
     return library
 
 
 @functools.cache
-def runtime(target: Target) -> tuple[Callable[[int, int], int], llvm.Library]:
-    library = load("the runtime", "runtime", lambda: runtime_text(target.triple), target, "work")
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-    return signature(library.address), library
+def runtime(target: Target, *, is_hasty: bool = False) -> llvm.Library:
+    text, plain = functools.partial(runtime_text, target.triple), target._replace(strategy=None)
+    return load("the runtime", "runtime", text, plain, "work", is_hasty=is_hasty)
 
 
 class Extras(NamedTuple):

@@ -50,10 +50,8 @@ class Words:
         self.keep_alive = [keep_alive]
 
 
-def new_worker(evidence_count: int, home: int) -> Words:
-    worker = Words([0] * (Worker.EVIDENCE + evidence_count + 16))  # padded to its own cache lines
-    worker.words[Worker.HOME] = home
-    return worker
+def new_worker(evidence_count: int) -> Words:
+    return Words([0] * (Worker.EVIDENCE + evidence_count + 16))  # padded to its own cache lines
 
 
 def new_context(

@@ -55,7 +55,9 @@ class NativeExecutable:
         if code.has_sums:
             call.keep_alive.append(totals := np.empty(context.totals_words(call)))
             call.words[Context.TOTALS] = totals.ctypes.data
-        pool.run(self.order(code, threads), call, code, size)
+        begin = pool.run_alone(self._target, call, code, size)
+        if begin < size:
+            pool.run(self.order(code, threads), call, begin, size)
         for given, written in zip(reversed(batch.outputs), reversed(arrays), strict=False):
             if given is not written:
                 given[...] = written
@@ -72,7 +74,7 @@ class NativeExecutable:
 
     def order(self, code: Code, threads: int | None) -> Words:
         if (code, threads) not in self._orders:
-            work = runtime(self._target)[1].address
+            work = runtime(self._target).address
             self._orders[code, threads] = pool.order(work, code, self.evidence_count, threads)
         return self._orders[code, threads]
 

@@ -17,7 +17,7 @@ _LIBRARY_NUMBERS = itertools.count()
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, effort: int = 2) -> Any:
     if target.triple == host().triple:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -27,18 +27,20 @@ def _machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu,
         features=target.features,
-        opt=2,
+        opt=effort,
         reloc="pic" if _LINKS_COMPACTLY else "default",
         codemodel="small" if _LINKS_COMPACTLY else "jitdefault",
     )
 
 
-def optimised(text: str, target: Target) -> Any:
+def optimised(text: str, target: Target, *, is_hasty: bool = False) -> Any:
     """The graph passes have already inlined and vectorised, so a short pipeline is enough."""
     machine = _machine(target)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
+    if is_hasty:
+        return module
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
@@ -48,8 +50,10 @@ def optimised(text: str, target: Target) -> Any:
     return module
 
 
-def object_code(text: str, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(optimised(text, target)))
+def object_code(text: str, target: Target, *, is_hasty: bool = False) -> bytes:
+    """Hasty code is slower, and takes a fifth of the time to compile."""
+    machine = _machine(target, 0) if is_hasty else _machine(target)
+    return bytes(machine.emit_object(optimised(text, target, is_hasty=is_hasty)))
 
 
 def assembly(text: str, target: Target) -> str:

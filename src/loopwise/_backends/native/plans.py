@@ -25,6 +25,10 @@ _NUMPY_ABI = 0x02000000
 _ABI_VERSION, _SCALAR, _NEW_FROM_DESCR = 0, 60, 94  # places in NumPy's table of functions
 
 
+class UnplannableError(Exception):
+    """A call that is left to Python."""
+
+
 class Held(NamedTuple):
     """A register, and what it holds in the call that the plan is modelled on."""
 

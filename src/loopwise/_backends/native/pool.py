@@ -6,16 +6,17 @@ import os
 import threading
 from collections.abc import Callable
 
-from loopwise._backends.native import cache, context, llvm, target
-from loopwise._backends.native.code import Code
+from loopwise._backends.native import cache, context, llvm
+from loopwise._backends.native.code import Code, runtime
 from loopwise._backends.native.context import Words
+from loopwise._backends.native.target import Target, host
 from loopwise._codegen import cpython, scheduler
-from loopwise._codegen.abi import Tally, Worker
+from loopwise._codegen.abi import Context, Tally, Worker
 from loopwise._codegen.scheduler import Order
 from loopwise._locks import COMPILING
 
 _MOST_THREADS = 1024
-# The work that a process does alone before it compiles the scheduler, which takes longer still.
+# The work that a process does alone before it compiles the scheduler and a faster runtime.
 _allowance = scheduler.BETWEEN_SIGNALS
 
 
@@ -38,29 +39,26 @@ def order(work: int, code: Code, evidence_count: int, threads: int | None) -> Wo
         Order.WORK: work,
         Order.TALLY: ctypes.addressof(code.tally),
         Order.THREADS: min(threads or 0, _MOST_THREADS),
-        Order.WORKER_WORDS: len(context.new_worker(evidence_count, 0).words),
+        Order.WORKER_WORDS: len(context.new_worker(evidence_count).words),
         Order.WHILE_WAITING: id(code.while_waiting),
     }
     return Words([fields[field] for field in Order], keep_alive=code)
 
 
-def run(order: Words, call: Words, code: Code, size: int) -> None:
+def run(order: Words, call: Words, begin: int, end: int) -> None:
     """`call` records any failure."""
-    begin = _run_alone(order, call, code, size) if _allowance > 0 else 0
-    if begin < size:
-        _launch()(order.address, call.address, begin, size)
+    _launch()(order.address, call.address, begin, end)
 
 
-def _run_alone(order: Words, call: Words, code: Code, size: int) -> int:
-    """Return how far the allowance went."""
+def run_alone(target: Target, call: Words, code: Code, size: int) -> int:
+    """Run a small job with as little compiling as can be. Return how far the allowance went."""
     global _allowance
     fuel, tally = _allowance, code.tally
-    expected = tally[Tally.FUEL] * size // tally[Tally.ELEMENTS]
-    if expected > min(fuel, scheduler.TRIAL):
+    if tally[Tally.FUEL] * size // tally[Tally.ELEMENTS] >= min(fuel, scheduler.TRIAL):
         return 0
-    own = Words([0] * order.words[Order.WORKER_WORDS])
+    own = context.new_worker(call.words[Context.EVIDENCE_COUNT])
     own.words[Worker.END], own.words[Worker.FUEL] = size, fuel
-    is_spent = _Work(order.words[Order.WORK])(call.address, own.address)
+    is_spent = _Work(runtime(target, is_hasty=True).address)(call.address, own.address)
     _allowance = min(_allowance, own.words[Worker.FUEL])
     reached = own.words[Worker.BEGIN] if is_spent else size
     tally[Tally.FUEL], tally[Tally.ELEMENTS] = fuel - own.words[Worker.FUEL], max(reached, 1)
@@ -72,8 +70,7 @@ _Work = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 def load_for_ever(name: str, text: Callable[[], str], *symbols: str) -> llvm.Library:
     """Code that calls CPython. Other threads may still be inside it as the interpreter exits."""
-    host = target.host()
-    code = cache.cached(name, f"{host}\n{name}", lambda: llvm.object_code(text(), host))
+    code = cache.cached(name, f"{host()}\n{name}", lambda: llvm.object_code(text(), host()))
     library = llvm.Library(code, *symbols, imports=cpython.addresses())
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     return library
@@ -93,7 +90,7 @@ def _launch() -> Callable[[int, int, int, int], int]:
 @functools.cache
 def _scheduler() -> llvm.Library:
     global _allowance
-    text = functools.partial(scheduler.scheduler_text, target.host().triple)
+    text = functools.partial(scheduler.scheduler_text, host().triple)
     library = load_for_ever("the scheduler", text, *scheduler.SYMBOLS)
     helpers = ctypes.c_void_p.from_address(library.addresses["helpers"])
     main_thread = ctypes.c_ulong.from_address(library.addresses["main_thread"])

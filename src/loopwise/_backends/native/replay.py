@@ -2,28 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from loopwise._backends import batches
 from loopwise._backends.interface import Array
-from loopwise._backends.kernel import Kernel
 from loopwise._backends.native import context
 from loopwise._backends.native.executable import NativeExecutable
-from loopwise._backends.native.plans import Held, Writer
+from loopwise._backends.native.plans import Held, Plan, UnplannableError, Writer
 from loopwise._codegen.abi import Bodies, Context
 from loopwise._codegen.entry import Op
 from loopwise._ir.types import FLOAT64, INT64
 
+if TYPE_CHECKING:
+    from loopwise._backends.kernel import Kernel
 
-class UnplannableError(Exception):
-    """A call that is left to Python."""
+
+def kernel_plan(kernel: "Kernel", inputs: Sequence[Array]) -> Plan:
+    """From a tuple of arrays, as the entry's first argument, to a tuple of arrays."""
+    replay = Replay(kernel, inputs)
+    writer = replay.writer
+    for position, array in enumerate(inputs):
+        replay.take(position, Held(writer.give(Op.MEMBER, 0, position), array))
+    return writer.finish(writer.new_tuple(replay.run(gives_scalars=False)))
 
 
 class Replay:
     """For calls like one on these arrays: with their layouts, and nearly as many rows."""
 
-    def __init__(self, kernel: Kernel, inputs: Sequence[Array]) -> None:
+    def __init__(self, kernel: "Kernel", inputs: Sequence[Array]) -> None:
+        if any(type(each) is not np.ndarray for each in inputs):
+            raise UnplannableError
         variant = kernel.variant([array.ndim for array in inputs])
         shape = kernel.batch_shape([array.shape for array in inputs])
         size = math.prod(shape)
@@ -41,7 +51,6 @@ class Replay:
         self._positions = dict(zip(variant.order, positions, strict=False))
         self._output_positions = positions[len(inputs) :]
         self.writer = writer = Writer(call.words)
-        writer.keep(kernel)
         writer.keep(order := native.order(code, kernel.options.threads))
         self._order = order.address
         # Once the work has repaid better code, one call must go through Python to compile it.
@@ -77,26 +86,27 @@ class Replay:
             converted = writer.call(lambda value: np.asarray(value, dtype), register)
             self.take(position, Held(converted, like))
 
-    def run(self) -> list[int]:
+    def run(self, *, gives_scalars: bool) -> list[int]:
         """Return the registers of the results."""
         writer = self.writer
         if self._rows:
             for word in (self._size, writer.words[Context.SHAPE_AT]):
                 writer.words[word] //= self._rows
                 writer.do(Op.STRETCH, 0, 0, word)
-        rooms = list(map(self._room, self._outputs, self._output_positions))
+        registers, numbers = {}, {}
+        for like, word in zip(self._outputs, self._output_positions, strict=True):
+            if gives_scalars and not like.ndim:
+                numbers[word] = writer.keep(like.dtype), writer.new_word()
+                writer.do(Op.POINT, 0, numbers[word][1], word)
+            else:
+                registers[word] = self._new_array(like, word)
         writer.do(Op.RUN, 0, self._order, self._size)
-        return [
-            room if like.ndim else writer.give(Op.NEW_SCALAR, 0, writer.keep(like.dtype), room)
-            for like, room in zip(self._outputs, rooms, strict=True)
-        ]
+        for word, number in numbers.items():
+            registers[word] = writer.give(Op.NEW_SCALAR, 0, *number)
+        return [registers[word] for word in self._output_positions]
 
-    def _room(self, like: Array, word: int) -> int:
-        """The register of a new array, or the word for a scalar."""
+    def _new_array(self, like: Array, word: int) -> int:
         writer, stretches = self.writer, bool(self._rows)
-        if not like.ndim:
-            writer.do(Op.POINT, 0, number := writer.new_word(), word)
-            return number
         record = writer.record(like, stretches)
         if like.nbytes < batches.WORTH_RECYCLING:
             return writer.give(Op.NEW_ARRAY, 0, record, word)

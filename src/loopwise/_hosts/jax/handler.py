@@ -115,11 +115,11 @@ class _Plan:
         fields = {
             Plan.KEY: key,
             Plan.NEXT: 0,
-            Plan.WORK: code.runtime(kernel.target)[1].address,
+            Plan.WORK: code.runtime(kernel.target).address,
             Plan.SIZE: size,
             Plan.SOLO_FUEL: executable.solo_fuel(compiled, size, FOREVER),
             Plan.THREADS: threads,
-            Plan.WORKER_WORDS: len(context.new_worker(native.evidence_count, 0).words),
+            Plan.WORKER_WORDS: len(context.new_worker(native.evidence_count).words),
             Plan.CONTEXT: self._context.address,
             Plan.CONTEXT_WORDS: len(self._context.words),
             Plan.TOTALS_WORDS: context.totals_words(self._context),

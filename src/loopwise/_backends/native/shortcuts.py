@@ -1,0 +1,43 @@
+"""The plans of one function or kernel, and the choice of when to make another."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from loopwise._backends.native.plans import Entry, Plan, UnplannableError, entry_for
+
+_MOST_PLANS = 16
+_LONGEST_WAIT = 64  # calls, so that those which no plan ever serves do not pay for making them
+# The entry takes as long to compile as some hundreds of calls do, and no first call should wait.
+_calls_before_any = 200
+
+
+def _decline(*arguments: object) -> Any:
+    return NotImplemented
+
+
+class Shortcuts:
+    def __init__(self) -> None:
+        self.enter: Entry = _decline
+        self._plans: list[Plan] = []
+        self._wait = self._interval = 1
+
+    def clear(self) -> None:
+        self._plans.clear()
+
+    def learn(self, make: Callable[[], Plan]) -> None:
+        """From a call that went the long way, now and then."""
+        global _calls_before_any
+        self._wait -= 1
+        if self._wait >= 0:
+            return
+        if _calls_before_any > 0:
+            _calls_before_any -= 1
+            return
+        self._wait = self._interval
+        self._interval = min(2 * self._interval, _LONGEST_WAIT)
+        if self.enter is _decline:
+            self.enter = entry_for(self._plans) or _decline
+        if self.enter is not _decline:
+            with contextlib.suppress(UnplannableError, MemoryError):
+                self._plans[:] = [make(), *self._plans][:_MOST_PLANS]
