@@ -8,13 +8,14 @@ from types import MethodType
 from typing import Any, overload
 
 from loopwise import _hosts as hosts
-from loopwise._api import inlining, planning, running, tracing
+from loopwise._api import inlining, running, tracing
 from loopwise._api.cores import SCALARS, Cores, Signature, Whole
 from loopwise._api.explanation import Explanation
 from loopwise._api.parameters import Arguments, Parameters
 from loopwise._api.programs import Programs
 from loopwise._api.tracing import Request
 from loopwise._backends import python
+from loopwise._backends.native.shortcuts import Plan
 from loopwise._environment import current_environment
 from loopwise._hosts import numpy as host
 from loopwise._ir.printer import format_program
@@ -174,10 +175,14 @@ class Function(StandIn):
         trace, inputs = find()
         result = running.run(trace, inputs, out)
         if not out and trace.kernel.is_native:
-            call = planning.Call(args, kwargs, self._settings, self._receiver, reports_success)
-            self._programs.shortcuts.learn(
-                lambda: planning.plan(self._py_func, call, arguments, trace, inputs)
-            )
+
+            def plan() -> Plan:
+                from loopwise._api import planning
+
+                call = planning.Call(args, kwargs, self._settings, self._receiver, reports_success)
+                return planning.plan(self._py_func, call, arguments, trace, inputs)
+
+            self._programs.shortcuts.learn(plan)
         return result
 
     def _prepare(

@@ -19,8 +19,9 @@ from loopwise._api.results import Results
 from loopwise._api.tracing import Trace
 from loopwise._backends import python
 from loopwise._backends.native import target
-from loopwise._backends.native.plans import Held, Plan, UnplannableError, Writer
+from loopwise._backends.native.plans import Held, Writer
 from loopwise._backends.native.replay import Replay
+from loopwise._backends.native.shortcuts import Plan, UnplannableError
 from loopwise._codegen.entry import Op
 from loopwise._syntax import guards
 from loopwise._syntax.guards import Raised, Reads, Step

@@ -12,8 +12,7 @@ import numpy as np
 
 from loopwise._backends import batches
 from loopwise._backends.interface import Array, Executable, Failed
-from loopwise._backends.native.replay import kernel_plan
-from loopwise._backends.native.shortcuts import Shortcuts
+from loopwise._backends.native.shortcuts import Plan, Shortcuts
 from loopwise._backends.native.target import Target
 from loopwise._backends.reporting import for_element
 from loopwise._errors import traceback_through
@@ -307,7 +306,7 @@ class NumpyEngine:
         outputs: Sequence[Array] = kernel.shortcuts.enter(tuple(arrays), None, None, None, None)
         if outputs is NotImplemented:
             outputs = self._map(kernel, arrays)
-            kernel.shortcuts.learn(lambda: kernel_plan(kernel, arrays))
+            kernel.shortcuts.learn(lambda: _plan(kernel, arrays))
         return outputs
 
     def _map(self, kernel: Kernel, arrays: Sequence[Array]) -> Sequence[Array]:
@@ -342,6 +341,12 @@ class NumpyEngine:
         with np.errstate(all="ignore"):
             total = np.sum(array, axes, np.float64, keepdims=True)
             return np.asarray(total).astype(array.dtype).reshape(shape)
+
+
+def _plan(kernel: Kernel, arrays: Sequence[Array]) -> Plan:
+    from loopwise._backends.native.replay import kernel_plan
+
+    return kernel_plan(kernel, arrays)
 
 
 def widened(shape: Shape, types: Sequence[Type], out: Sequence[Array | None]) -> Shape:

@@ -13,20 +13,14 @@ import numpy as np
 from loopwise._backends.interface import Array
 from loopwise._backends.native import pool
 from loopwise._backends.native.context import Words
+from loopwise._backends.native.shortcuts import Entry, Plan
 from loopwise._codegen import entry
 from loopwise._codegen.entry import ALIGNED, ARGUMENT_COUNT, Layout, Link, Op
 from loopwise._locks import COMPILING
 
-Plan = tuple[bytes, list[object]]
-Entry = Callable[..., Any]
-
 _METH_FASTCALL = 0x80
 _NUMPY_ABI = 0x02000000
 _ABI_VERSION, _SCALAR, _NEW_FROM_DESCR = 0, 60, 94  # places in NumPy's table of functions
-
-
-class UnplannableError(Exception):
-    """A call that is left to Python."""
 
 
 class Held(NamedTuple):

@@ -2,24 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from loopwise._backends import batches
 from loopwise._backends.interface import Array
+from loopwise._backends.kernel import Kernel
 from loopwise._backends.native import context
 from loopwise._backends.native.executable import NativeExecutable
-from loopwise._backends.native.plans import Held, Plan, UnplannableError, Writer
+from loopwise._backends.native.plans import Held, Writer
+from loopwise._backends.native.shortcuts import Plan, UnplannableError
 from loopwise._codegen.abi import Bodies, Context
 from loopwise._codegen.entry import Op
 from loopwise._ir.types import FLOAT64, INT64
 
-if TYPE_CHECKING:
-    from loopwise._backends.kernel import Kernel
 
-
-def kernel_plan(kernel: "Kernel", inputs: Sequence[Array]) -> Plan:
+def kernel_plan(kernel: Kernel, inputs: Sequence[Array]) -> Plan:
     """From a tuple of arrays, as the entry's first argument, to a tuple of arrays."""
     replay = Replay(kernel, inputs)
     writer = replay.writer
@@ -31,7 +29,7 @@ def kernel_plan(kernel: "Kernel", inputs: Sequence[Array]) -> Plan:
 class Replay:
     """For calls like one on these arrays: with their layouts, and nearly as many rows."""
 
-    def __init__(self, kernel: "Kernel", inputs: Sequence[Array]) -> None:
+    def __init__(self, kernel: Kernel, inputs: Sequence[Array]) -> None:
         if any(type(each) is not np.ndarray for each in inputs):
             raise UnplannableError
         variant = kernel.variant([array.ndim for array in inputs])

@@ -1,15 +1,23 @@
-"""The plans of one function or kernel, and the choice of when to make another."""
+"""The plans of one function or kernel, and the choice of when to make another.
+
+Whatever makes plans is imported only when one is wanted, which a first call never waits for.
+"""
 
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from loopwise._backends.native.plans import Entry, Plan, UnplannableError, entry_for
+Plan = tuple[bytes, list[object]]
+Entry = Callable[..., Any]
 
 _MOST_PLANS = 16
 _LONGEST_WAIT = 64  # calls, so that those which no plan ever serves do not pay for making them
-# The entry takes as long to compile as some hundreds of calls do, and no first call should wait.
+# The entry takes as long to compile as some hundreds of calls do.
 _calls_before_any = 200
+
+
+class UnplannableError(Exception):
+    """A call that is left to Python."""
 
 
 def _decline(*arguments: object) -> Any:
@@ -37,6 +45,8 @@ class Shortcuts:
         self._wait = self._interval
         self._interval = min(2 * self._interval, _LONGEST_WAIT)
         if self.enter is _decline:
+            from loopwise._backends.native.plans import entry_for
+
             self.enter = entry_for(self._plans) or _decline
         if self.enter is not _decline:
             with contextlib.suppress(UnplannableError, MemoryError):
