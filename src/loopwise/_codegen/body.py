@@ -16,7 +16,7 @@ from loopwise._codegen.instructions import from_memory, stored_type, to_memory
 from loopwise._codegen.lanes import Lanes, scalar_lanes
 from loopwise._codegen.llvm_text import HEAP, RARELY, FunctionText, Operand, Register, i64
 from loopwise._codegen.lowering import LoopProgram, expand
-from loopwise._codegen.masks import Masks
+from loopwise._codegen.masks import VectorText
 from loopwise._codegen.module import Module
 from loopwise._codegen.occupancy import Meter
 from loopwise._codegen.stages import Cuts
@@ -49,20 +49,20 @@ class Body:
         is_extra: bool = False,
     ) -> None:
         types = "ptr", "ptr", "i64", "i64", "i64", "ptr"
-        self.f = f = FunctionText("i64", "body", *types, is_public=True)
+        self.body = body = expand(program.body)
+        width = 8 * widest(body, [type.dtype for type in program.batched])
+        self.f = f = VectorText("i64", "body", *types, vectors=vectors, width=width)
         self.context, tiles, self.first, self.begin, self.count, self.worker = f.params
         self.program, self.lanes, self.vectors, self.module = program, lanes, vectors, Module()
         self.numbers = {failure: n for n, failure in enumerate(failures)}
         self.stop, self.element = f.label(), self.first
         self.fuel, self.done = f.slot(f.word(self.worker, Worker.FUEL)), f.slot(self.begin)
 
-        self.body = body = expand(program.body)
         batched, self.shared, cores, self.summed = program.split(body.params)
         self.tiled = list(zip([*batched, *cores], [*program.batched, *program.cores], strict=True))
         self.varying = varying_values(body, [*batched, *cores]) if lanes else set()
         self.cuts = Cuts(body, self.varying)
         self.meter = Meter(f, self.cuts.prices)
-        self.masks = Masks(f, vectors, 8 * widest(body, [type.dtype for type in program.batched]))
         self.sums = sums = totals.lay_out(body, self.summed, program.totals, lanes, self.varying)
         self.addresses = [
             f.word(tiles, n, "ptr") for n in range(len(self.tiled) + len(body.results))
@@ -96,7 +96,7 @@ class Body:
     def emit(self) -> None:
         f, body, lanes = self.f, self.body, self.lanes
         emitter = self.emitter(body, [param for param, _ in self.tiled])
-        emitter.masks, emitter.meter = self.masks, self.meter
+        emitter.meter = self.meter
         with f.count(self.begin, self.count, max(lanes, 1)) as position:
             f.set(self.done, position)
             self.element = f.binary("add", self.first, position)
@@ -146,7 +146,7 @@ class Body:
             f.store(f.offset(address, stored.element, position), stored)
 
     def first_lanes(self, count: Register) -> Register:
-        f, lanes, element = self.f, self.lanes, f"i{self.masks.width}"
+        f, lanes, element = self.f, self.lanes, f"i{self.f.width}"
         if not lanes:
             return Register("i1", "true")
         left = f.intrinsic("smin", count, i64(lanes))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from loopwise._codegen.abi import TILE
-from loopwise._codegen.llvm_text import FunctionText, Operand, Register, i64
-from loopwise._codegen.masks import Masks
+from loopwise._codegen.llvm_text import FunctionText, Operand, Register, i64, splat_constant
+from loopwise._codegen.masks import VectorText
 from loopwise._codegen.module import Module
 from loopwise._ir.graph import Constant
 
+_UNROLLED = 4
 _BITS = {"float": 32, "double": 64, "ptr": 64}
 
 
@@ -33,24 +34,25 @@ class Column(NamedTuple):
             return f.compare("ne", stored, 0)
         return stored if self.stored == self.element else f.convert("trunc", stored, self.element)
 
-    def widened(self, f: FunctionText, value: Register) -> Register:
+    def widened(self, f: VectorText, value: Register) -> Register:
+        if value.element == "i1" and value.lanes:
+            value = f.widened(value)
         return value if value.element == self.stored else f.convert("sext", value, self.stored)
 
-    def store(self, f: FunctionText, position: Register, value: Register) -> None:
+    def store(self, f: VectorText, position: Register, value: Register) -> None:
         f.store(self.at(f, position), self.widened(f, value))
 
 
 class Columns:
     """Makes them in scratch, and moves lanes between them."""
 
-    def __init__(self, module: Module, masks: Masks, scratch: Register, lanes: int) -> None:
-        self.module, self.masks, self.scratch, self.lanes = module, masks, scratch, lanes
-        self.f = masks.f
+    def __init__(self, f: VectorText, module: Module, scratch: Register, lanes: int) -> None:
+        self.f, self.module, self.scratch, self.lanes = f, module, scratch, lanes
 
     def new(self, element: str) -> Column:
         """With room for a vector beyond its end. Permutes move no less than 32 bits."""
-        stored = element if bits_of(element) >= 32 else f"i{max(self.masks.width, 32)}"
-        offset = self.module.reserve_below((TILE + 2 * self.lanes) * bits_of(stored) // 8)
+        stored = element if bits_of(element) >= 32 else f"i{max(self.f.width, 32)}"
+        offset = self.module.reserve_below((TILE + 2 * max(self.lanes, 8)) * bits_of(stored) // 8)
         return Column(self.scratch, offset, element, stored)
 
     def pad(self, columns: Sequence[Column], count: Register) -> None:
@@ -60,10 +62,25 @@ class Columns:
             first = f.spread(f.load(column.at(f, 0), column.stored), self.lanes)
             f.store(column.at(f, count), first)
 
-    def scatter(self, column: Column, homes: Sequence[Register], value: Register) -> None:
-        f, stored = self.f, column.widened(self.f, self.f.spread(value, self.lanes))
-        for lane, home in enumerate(homes):
-            f.store(column.at(f, home), f.lane(stored, i64(lane)))
+    def unpack(
+        self, pairs: Sequence[tuple[Column, Column]], homes: Column, count: Register
+    ) -> None:
+        """Copy each entry of the second column in a pair to its home in the first."""
+        f = self.f
+        homes.store(f, count, splat_constant("i32", TILE, _UNROLLED))  # which nothing reads
+        with f.count(0, count, _UNROLLED) as first:
+            for position in (f.binary("add", first, n) for n in range(_UNROLLED)):
+                home = f.convert("zext", homes.load(f, position, 0), "i64")
+                for target, source in pairs:
+                    f.store(target.at(f, home), f.load(source.at(f, position), source.stored))
+
+    def flag(self, column: Column, homes: Register, mask: Register) -> None:
+        """Set booleans at the homes of a few lanes, if any."""
+        f = self.f
+        with f.when(f.any(mask), rarely=True), f.count(0, i64(self.lanes)) as lane:
+            is_on = f.compare("ne", f.lane(f.widened(mask), lane), 0)
+            with f.when(is_on):
+                column.store(f, f.lane(homes, lane), is_on)
 
     def append(
         self, pairs: Sequence[tuple[Column, Register]], count: Register, mask: Register
@@ -72,7 +89,7 @@ class Columns:
 
         It writes garbage as far as all the lanes would reach.
         """
-        f, vectors, end = self.f, self.masks.vectors, count
+        f, vectors, end = self.f, self.f.vectors, count
         for bits in sorted({bits_of(column.stored) for column, _ in pairs}):
             size = min(vectors.bits // bits, self.lanes) if vectors.can_permute else 1
             own = [(c, c.widened(f, x)) for c, x in pairs if bits_of(c.stored) == bits]
@@ -80,7 +97,7 @@ class Columns:
             for first in range(0, self.lanes, size):
                 part = range(first, first + size)
                 values, taken = self._packed(
-                    [f.shuffle(x, x, part) for _, x in own], f.shuffle(mask, mask, part)
+                    [f.shuffle(x, x, part) for _, x in own], f.part(mask, part)
                 )
                 for (column, _), value in zip(own, values, strict=True):
                     f.store(column.at(f, end), value)
@@ -94,7 +111,7 @@ class Columns:
         if size == 1:
             return values, pattern
         taken = f.intrinsic("ctpop", pattern)
-        if self.masks.vectors.has_masks:
+        if f.vectors.has_masks:
             name = "experimental.vector.compress"
             return [f.intrinsic(name, x, mask, f"{x.type} poison") for x in values], taken
         words = size * bits_of(values[0].element) // 32

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from loopwise._codegen import loops, work
-from loopwise._codegen.abi import TILE, Worker
+from loopwise._codegen.abi import Worker
 from loopwise._codegen.body import Body
 from loopwise._codegen.columns import Column, Columns
 from loopwise._codegen.instructions import element_type, stored_type
@@ -28,10 +28,8 @@ from loopwise._ir.ops.structured import Branch, Check, Loop
 from loopwise._ir.types import INT32, Type
 
 _PATIENCE = 2**27  # the fuel for one tile
-_NOWHERE = TILE  # in a column, where idle lanes leave their results
-_MOST_FIRST_TRIPS = 16
-_K = 3
-_G = 3
+_TRIPS_FOR_A_MOVE = 6  # a pass does at least this many times the work of moving its values
+_GROWTH = 2  # and makes more trips, by the steps so far over two to this power
 
 
 class _List(NamedTuple):
@@ -51,12 +49,9 @@ class _Vector(NamedTuple):
 class CompactedBody(Body):
     def emit(self) -> None:
         f, body = self.f, self.cuts.outside_catches(self.body)
-        f.jump_if(f.compare("slt", f.get(self.fuel), 0), self.stop)
         f.set(self.fuel, i64(_PATIENCE))
-        self.element = self.first
         self.common = self.emitter(Region([], [], []), [])
-        self.common.masks = self.masks
-        self.store = Columns(self.module, self.masks, self.scratch, self.lanes)
+        self.store = Columns(f, self.module, self.scratch, self.lanes)
         self.home = Var(Type(INT32))  # an element's position in the list that it came from
         self.cores = {param for param, type in self.tiled if type.shape}
         tile = _List(self.count, {})
@@ -71,10 +66,9 @@ class CompactedBody(Body):
         f.set(self.done, self.count)
 
     def settle(self) -> None:
-        f = self.f
-        with f.when(f.compare("sge", before := f.word(self.worker, Worker.FUEL), 0)):
-            burnt = f.binary("sub", i64(_PATIENCE), f.get(self.fuel))
-            f.set_word(self.worker, Worker.FUEL, f.binary("sub", before, burnt))
+        f, burnt = self.f, self.f.binary("sub", i64(_PATIENCE), self.f.get(self.fuel))
+        left = f.binary("sub", f.word(self.worker, Worker.FUEL), burnt)
+        f.set_word(self.worker, Worker.FUEL, left)
 
     def record_failure(self, node: Check, evidence: list[Register]) -> None:
         self.f.jump_if(Register("i1", "true"), self.stop)
@@ -125,7 +119,6 @@ class CompactedBody(Body):
         emitter = Lanes(
             self.module, f, region, self.lanes, varying=[*own, *varying], supervisor=self
         )
-        emitter.masks = self.masks
         emitter.registers.update(self.common.registers)
         emitter.memories.update(self.common.memories)
         mask = self.first_lanes(f.binary("sub", elements.count, position))
@@ -162,15 +155,7 @@ class CompactedBody(Body):
 
     def _padded(self, columns: dict[Var, Column], count: Register) -> _List:
         self.store.pad([column for x, column in columns.items() if x is not self.home], count)
-        columns[self.home].store(
-            self.f, count, self.f.spread(Register("i32", str(_NOWHERE)), self.lanes)
-        )
         return _List(count, dict(columns))
-
-    def _homes(self, elements: _List, position: Register) -> list[Register]:
-        f, column = self.f, elements.columns[self.home]
-        homes = (column.load(f, f.binary("add", position, n), 0) for n in range(self.lanes))
-        return [f.convert("zext", home, "i64") for home in homes]
 
     def _branch(self, elements: _List, nodes: list[Node], node: Branch, wanted: list[Var]) -> None:
         """An arm that is not worth a list runs with the nodes before it."""
@@ -189,83 +174,112 @@ class CompactedBody(Body):
                 )
                 f.set(count, self._append(columns, f.get(count), vector, mask))
         for arm, (columns, count) in lists.items():
-            pairs = zip(node.outputs, arm.results, strict=True)
-            results = {x: own for x, own in pairs if x in wanted and not isinstance(own, Undefined)}
+            given = zip(node.outputs, arm.results, strict=True)
+            results = {x: own for x, own in given if x in wanted and not isinstance(own, Undefined)}
             takers = self._padded(columns, f.get(count))
             last = self._up_to_last_stage(takers, arm)
+            packed = {output: self._column(output) for output in results}
             with self._sweep(takers, last, list(results.values())) as vector:
-                homes = self._homes(takers, vector.position)
-                for output, result in results.items():
-                    self.store.scatter(elements.columns[output], homes, vector.get(result))
+                for output, column in packed.items():
+                    column.store(f, vector.position, vector.get(results[output]))
+            pairs = [(elements.columns[output], column) for output, column in packed.items()]
+            self.store.unpack(pairs, columns[self.home], takers.count)
 
     def _loop(self, elements: _List, nodes: list[Node], node: Loop, wanted: list[Var]) -> None:
         f, (bound, enters, *initial), params = self.f, node.inputs, node.body.params[1:]
-        common = self._common_params(node)
-        starts = dict(zip(params, initial, strict=True))
-        counters = {param: f.slot(self.common.get(starts[param])) for param in common}
+        common, used = self._common_params(node), node.body.uses()
         taken = [*node.body.captures(), *reads([], [bound])]
-        used = node.body.uses()
-        # A loop of no trips gives its inputs, but a list is only made of those that may make one.
-        columns = self._columns_for([*taken, *(x for x in params if x in used and x not in common)])
-        count, step = f.slot(i64(0)), f.slot(i64(0))
+        running = self._columns_for([*taken, *(x for x in params if x in used and x not in common)])
+        count = f.slot(i64(0))
         with self._sweep(elements, nodes, [*wanted, *taken, *node.inputs]) as vector:
             firsts = list(map(vector.get, initial))
             going = f.binary("and", vector.mask, vector.get(enters))
             is_allowed = f.compare("sgt", vector.get(bound), 0)
-            is_cut_short = f.binary("and", going, f.invert(is_allowed))
-            vector.emitter.registers.update(zip(node.outputs, [is_cut_short, *firsts], strict=True))
+            # These are the outputs of an element that makes no trip.
+            outputs = f.binary("and", going, f.invert(is_allowed)), *firsts
+            vector.emitter.registers.update(zip(node.outputs, outputs, strict=True))
             vector.emitter.registers.update(zip(params, firsts, strict=True))
             self._keep(elements, vector, wanted)
             going = f.binary("and", going, is_allowed)
-            f.set(count, self._append(columns, f.get(count), vector, going))
+            f.set(count, self._append(running, f.get(count), vector, going))
+        finished = self._columns_for([output for output in node.outputs[1:] if output in wanted])
+        is_cut_short = elements.columns.get(node.outputs[0])
+        self._passes(node, common, _List(total := f.get(count), running), finished, is_cut_short)
+        homes = finished.pop(self.home)
+        self.store.unpack([(elements.columns[x], finished[x]) for x in finished], homes, total)
 
-        price = self.cuts.prices[node]
-        first_trips = min(max(round(_K * self.cuts.moves(node) / price), 1), _MOST_FIRST_TRIPS)
-        inputs = {
-            param: Var(param.type)
-            if param in columns or param in common
-            else Undefined.of(param.type)
-            for param in params
-        }
-        varying = [*(x for x in params if x not in common), *node.outputs]
-        resumed = replace(node, inputs=[bound, TRUE, *inputs.values()])
-        with f.forever() as after:
-            f.jump_if(f.compare("eq", f.get(count), 0), after)
-            pending, start = self._padded(columns, f.get(count)), f.get(step)
-            for param in params:
-                if isinstance(value := inputs[param], Var) and param in columns:
-                    pending.columns[value] = pending.columns.pop(param)
+    def _passes(
+        self,
+        node: Loop,
+        common: list[Var],
+        running: _List,
+        finished: dict[Var, Column],
+        is_cut_short: Column | None,
+    ) -> None:
+        """Run a loop until every element has moved to the list of those that have finished.
+
+        In each pass the first vector *scouts*: it runs alone until it loses a lane, and the others
+        then go as far.
+        """
+        f, params, lanes = self.f, node.body.params[1:], self.lanes
+        fewest = round(_TRIPS_FOR_A_MOVE * self.cuts.moves(node) / self.cuts.prices[node])
+        # The loop goes on from the values that its own parameters have.
+        kept = [*running.columns, *common]
+        inputs = (param if param in kept else Undefined.of(param.type) for param in params)
+        resumed = replace(node, inputs=[node.inputs[0], TRUE, *inputs])
+        varying = [*(param for param in params if param not in common), *node.outputs]
+        firsts = dict(zip(params, node.inputs[2:], strict=True))
+        # The step, and the common values: as the pass began, and as far as any vector has got.
+        initial = [i64(0), *(self.common.get(firsts[param]) for param in common)]
+        began, reached = [*map(f.slot, initial)], [*map(f.slot, initial)]
+        count, survivors, finished_count = f.slot(running.count), f.slot(i64(0)), f.slot(i64(0))
+        is_scouting = f.slot(Register("i1", "true"))
+
+        self._padded(running.columns, running.count)
+        with f.when(f.compare("ne", running.count, 0)), f.forever() as all_finished:
+            scouts, pending = f.get(is_scouting), _List(f.get(count), running.columns)
+            start, *values = (
+                f.select(scouts, f.get(a), f.get(b)) for a, b in zip(reached, began, strict=True)
+            )
             # An element that has lasted long is likely to last longer still.
-            trips = f.binary("add", f.binary("lshr", start, _G), first_trips)
-            trips = f.intrinsic("smin", trips, i64(max(_PATIENCE // 64 // price, 1)))
-            f.set(step, stop := f.binary("add", start, trips))
-            f.set(count, i64(0))
-            counted = {inputs[param]: f.get(slot) for param, slot in counters.items()}
-            with f.count(0, pending.count, self.lanes) as position:
+            trips = f.binary("add", f.binary("lshr", start, _GROWTH), max(fewest, 1))
+            stop = f.select(scouts, f.binary("add", start, trips), f.get(reached[0]))
+            f.set(reached[0], stop)
+            fuel = f.binary("mul", f.binary("sub", stop, start), work.fuel(node.body.nodes) + 2)
+            span = f.select(scouts, i64(0), i64(lanes)), f.select(scouts, i64(1), pending.count)
+            with f.count(*span, lanes) as position:
+                self.poll(fuel)
                 region = Region([], [resumed], [])
                 vector = self._vector(pending, position, region, list(pending.columns), varying)
-                emitter = vector.emitter
-                emitter.registers.update(counted)
-                self.poll(f.binary("mul", trips, work.fuel(node.body.nodes) + 2))
-                ending = loops.apart(emitter, resumed, vector.mask, [start, stop])
-                homes = self._homes(pending, position)
-                is_cut_short = f.binary("and", ending.outputs[0], f.invert(ending.pending))
-                for output, value in zip(node.outputs[1:], ending.outputs[1:], strict=True):
-                    if output in wanted:
-                        self.store.scatter(elements.columns[output], homes, value)
-                if node.outputs[0] in wanted:
-                    with f.when(f.any(is_cut_short), rarely=True):
-                        self.store.scatter(elements.columns[node.outputs[0]], homes, is_cut_short)
-                emitter.registers.update(zip(params, ending.carried, strict=True))
-                before = f.get(count)
-                f.set(count, self._append(columns, before, vector, ending.pending))
-                for param, slot in counters.items():
-                    has_pending = f.compare("ne", f.get(count), before)
-                    f.set(slot, f.select(has_pending, emitter.get(param), f.get(slot)))
+                registers = vector.emitter.registers
+                registers.update(zip(common, values, strict=True))
+                ending = loops.apart(vector.emitter, resumed, vector.mask, [start, stop])
+                registers.update(zip(params, ending.carried, strict=True))
+                registers.update(zip(node.outputs, ending.outputs, strict=True))
+                leaving = f.binary("and", vector.mask, f.invert(ending.pending))
+                for columns, length, mask in (
+                    (running.columns, survivors, ending.pending),
+                    (finished, finished_count, leaving),
+                ):
+                    f.set(length, self._append(columns, f.get(length), vector, mask))
+                for param, slot in zip(common, reached[1:], strict=True):
+                    f.set(slot, f.select(f.any(ending.pending), registers[param], f.get(slot)))
+                if is_cut_short:
+                    mask = f.binary("and", ending.outputs[0], leaving)
+                    self.store.flag(is_cut_short, registers[self.home], mask)
+
+            has_lost_none = f.binary("and", scouts, f.compare("eq", f.get(survivors), lanes))
+            f.set(is_scouting, f.binary("or", has_lost_none, f.invert(scouts)))
+            with f.when(f.invert(scouts)):
+                f.jump_if(f.compare("eq", f.get(survivors), 0), all_finished)
+                f.set(count, self._padded(running.columns, f.get(survivors)).count)
+                for old, new in zip(began, reached, strict=True):
+                    f.set(old, f.get(new))
+            f.set(survivors, f.select(f.get(is_scouting), i64(0), f.get(survivors)))
 
     def _common_params(self, node: Loop) -> list[Var]:
         """The carried values that depend on nothing but the step and what all elements share."""
-        step, *params = node.body.params
+        params = node.body.params[1:]
         others = [x for x in node.body.captures() if not self._is_common(x)]
         pairs = zip(params, node.inputs[2:], strict=True)
         others += [param for param, first in pairs if not self._is_common(first)]

@@ -15,7 +15,6 @@ from loopwise._codegen.abi import MATMUL_LOOPS
 from loopwise._codegen.addressing import Layout, Memory, Place
 from loopwise._codegen.instructions import INSTRUCTIONS, element_type, literal, load_entry
 from loopwise._codegen.llvm_text import FunctionText, Operand, Register, Slot, i64, splat_constant
-from loopwise._codegen.masks import Masks
 from loopwise._codegen.memory import (
     Access,
     Allocate,
@@ -72,8 +71,6 @@ class Lanes:
         self.module, self.f, self.program, self.lanes = module, f, program, lanes
         self.supervisor = supervisor
         self.varying = varying_values(program, varying) if lanes else set()
-        vectors = supervisor.vectors if supervisor else work.Vectors(128, 16)
-        self.masks = Masks(f, vectors, 8 * work.widest(program, [x.type.dtype for x in varying]))
         self.meter: Meter | None = None
         self.registers: dict[Var, Register] = {}
         self.memories: dict[Value, Memory] = {}
@@ -267,7 +264,7 @@ class Lanes:
             else:
                 guard = f.when(f.any(arm_mask), rarely=work.is_rare(arm))
             with guard, self.diverging(condition.lanes):
-                if self.meter and (tally := self.meter.start(arm, self.masks, self.lanes)):
+                if self.meter and (tally := self.meter.start(arm, self.lanes)):
                     tally.count(arm_mask)
                     tally.close(i64(1))
                 results = self.region(arm, arm_mask)

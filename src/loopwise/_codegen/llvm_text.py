@@ -59,7 +59,9 @@ class FunctionText:
         self.params = [Register(type, f"%p{n}") for n, type in enumerate(param_types)]
         linkage = "" if is_public else "internal "
         params = ", ".join(map(str, self.params))
-        self._head = [f"define {linkage}{result} @{name}({params}) nounwind noinline alignstack(64) {{"]
+        self._head = [
+            f"define {linkage}{result} @{name}({params}) nounwind noinline alignstack(64) {{"
+        ]
         self._body: list[str] = []
         self._numbers = itertools.count()
         self._spares: dict[int, Register] = {}

@@ -1,9 +1,11 @@
 """Emits a loop for the lanes of a vector, which runs until the last of them has left."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopwise._codegen import work
 from loopwise._codegen.llvm_text import Register, i64
+from loopwise._ir.flow import closure
 from loopwise._ir.graph import TRUE, Value
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
@@ -48,7 +50,7 @@ def together(emitter: "Lanes", node: Loop, mask: Register) -> list[Register]:
 
 def apart(emitter: "Lanes", node: Loop, mask: Register, steps: list[Register]) -> Ending:
     """Lanes leave at different trips. Given two `steps`, run only from one up to the other."""
-    f, masks, lanes = emitter.f, emitter.masks, emitter.lanes
+    f, lanes = emitter.f, emitter.lanes
     step_param, *params = node.body.params
     bound, step = emitter.get(node.inputs[0]), f.slot(steps[0] if steps else i64(0))
     limit = i64(2**63 - 1) if bound.lanes else bound
@@ -59,11 +61,11 @@ def apart(emitter: "Lanes", node: Loop, mask: Register, steps: list[Register]) -
     # wait for this one's test. Those lanes keep their last values in copies, which LLVM
     # drops where nothing reads them.
     finals = [f.slot(f.spread(f.get(slot), lanes)) for slot in carried]
-    going = masks.held(emitter.narrowed(mask, emitter.get(node.inputs[1])))
+    going = emitter.narrowed(mask, emitter.get(node.inputs[1]))
     wishing, running = f.slot(going), f.slot(going)
     all_wish = f.slot(Register("i1", "true"))
     conditions = [node.body.results[0]] if bound.lanes else _conjuncts(node)
-    tally = emitter.meter.start(node, masks, lanes) if emitter.meter else None
+    tally = emitter.meter.start(node, lanes) if emitter.meter else None
 
     def admit(going: Register) -> Register:
         """Of the lanes that wish to go on, let those run that the bound allows."""
@@ -71,55 +73,52 @@ def apart(emitter: "Lanes", node: Loop, mask: Register, steps: list[Register]) -
             stopped = f.binary("and", f.get(wishing), f.invert(f.get(running)))
             f.set(wishing, f.binary("or", stopped, going))
             is_allowed = f.compare("slt", f.spread(f.get(step), lanes), bound)
-            going = f.binary("and", going, masks.held(is_allowed))
-        f.set(running, going := masks.opaque(going))
+            going = f.binary("and", going, is_allowed)
+        f.set(running, going)
         may_go_on = f.binary("and", f.get(all_wish), f.compare("slt", f.get(step), stop))
-        return f.binary("and", may_go_on, masks.any(going))
+        return f.binary("and", may_go_on, f.any(going))
 
     with f.when(admit(going)), f.forever() as after, emitter.diverging(True):
         going = f.get(running)
         emitter.registers[step_param] = f.get(step)
         emitter.registers.update(zip(params, map(f.get, carried), strict=True))
-        _, *results = emitter.region(node.body, masks.mask(going))
+        _, *results = emitter.region(node.body, going)
         for slot, final, result in zip(carried, finals, results, strict=True):
             f.set(slot, result)
-            f.set(final, f.select(masks.mask(going), f.spread(result, lanes), f.get(final)))
+            f.set(final, f.select(going, f.spread(result, lanes), f.get(final)))
         if tally:
             tally.count(going)
         f.set(step, f.binary("add", f.get(step), 1))
         f.set(all_wish, Register("i1", "true"))
         for condition in map(emitter.get, conditions):
             if condition.lanes or bound.lanes:
-                going = f.binary("and", going, masks.held(f.spread(condition, lanes)))
+                going = emitter.narrowed(going, condition)
             else:
                 f.set(all_wish, f.binary("and", f.get(all_wish), condition))
         if can_fail(node):
-            going = f.binary("and", going, masks.held(f.invert(f.get(emitter.failed))))
+            going = emitter.surviving(going)
         goes_on = admit(going)
         if not steps:
             _poll(emitter, node)
         f.jump_if(f.invert(goes_on), after)
     if tally:
         tally.close(f.get(step))
-    left = emitter.narrowed(masks.mask(f.get(running)), f.get(all_wish))
-    outputs = [masks.mask(f.get(wishing)) if bound.lanes else left, *map(f.get, finals)]
+    left = emitter.narrowed(f.get(running), f.get(all_wish))
+    outputs = [f.get(wishing) if bound.lanes else left, *map(f.get, finals)]
     pending = emitter.narrowed(left, f.compare("slt", stop, limit))
     return Ending(outputs, pending, list(map(f.get, carried)))
 
 
 def _conjuncts(node: Loop) -> list[Value]:
     """What must all hold for another trip. A part that all lanes share is tested as a scalar."""
-    parts = {
+    parts: dict[Value, Sequence[Value]] = {
         each.outputs[0]: each.inputs
         for each in node.body.nodes
         if isinstance(each, Apply) and each.primitive is op.bitwise_and
     }
-    pending, found = [node.body.results[0]], dict[Value, None]()
-    while pending:
-        if (value := pending.pop()) not in found:
-            found[value] = None
-            pending += parts.get(value, ())  # type: ignore[call-overload]
-    return [value for value in found if value not in parts and value != TRUE]
+    found = closure(node.body.results[:1], ((x, y) for x in parts for y in parts[x]))
+    values = dict.fromkeys([node.body.results[0], *(y for x in parts for y in parts[x])])
+    return [value for value in values if value in found and value not in parts and value != TRUE]
 
 
 def _poll(emitter: "Lanes", node: Loop) -> None:

@@ -1,48 +1,96 @@
-"""Masks that outlive a trip of a loop.
+"""Vectors of booleans, for a CPU that has no mask registers.
 
-Where a CPU has no mask registers, LLVM packs a vector of booleans into narrow integers at the end
-of each block, and unpacks it in the next. So there they are kept as wide as the values they select.
+There LLVM packs them into narrow integers wherever they are combined or leave a block, and unpacks
+them to select. So each has a *twin* as wide as the values that it selects, which does those jobs.
 """
 
-from typing import NamedTuple
-
-from loopwise._codegen.llvm_text import FunctionText, Register
+from loopwise._codegen.llvm_text import FunctionText, Operand, Register, Slot
 from loopwise._codegen.work import Vectors
 
+_FLOATS = {32: "float", 64: "double"}
 
-class Masks(NamedTuple):
-    f: FunctionText
-    vectors: Vectors
-    width: int  # of the program's values, in bits
 
-    @property
-    def per_register(self) -> int:
-        return self.vectors.bits // self.width
+class VectorText(FunctionText):
+    """A public function, whose widest values have `width` bits."""
 
-    def held(self, mask: Register) -> Register:
-        if self.vectors.has_masks or not mask.lanes:
-            return mask
-        return self.f.convert("sext", mask, f"i{self.width}")
+    def __init__(self, result: str, name: str, *types: str, vectors: Vectors, width: int) -> None:
+        super().__init__(result, name, *types, is_public=True)
+        self.vectors, self.width, self.per_register = vectors, width, vectors.bits // width
+        self._has_twins = not vectors.has_masks and width in _FLOATS
+        self._twins: dict[Register, Register] = {}
 
-    def opaque(self, held: Register) -> Register:
-        """Hide where it came from, or LLVM would narrow it again."""
-        if held.element not in ("i32", "i64"):
-            return held
-        floats = self.f.convert("bitcast", held, "float" if self.width == 32 else "double")
-        return self.f.convert("bitcast", self.f.intrinsic("arithmetic.fence", floats), held.element)
+    def _is_mask(self, a: Register | Slot) -> bool:
+        return self._has_twins and a.element == "i1" and a.lanes > 0
 
-    def mask(self, held: Register) -> Register:
-        return held if held.element == "i1" else self.f.compare("slt", held, 0)
+    def widened(self, mask: Register) -> Register:
+        """With all the bits of a lane set if it is on."""
+        if mask in self._twins:
+            return self._twins[mask]
+        wide = self.convert("sext", mask, f"i{self.width}")
+        if not self._has_twins or not mask.name.startswith("%"):
+            return wide
+        # The fence hides where it came from, or LLVM would narrow it again.
+        fenced = self.intrinsic(
+            "arithmetic.fence", self.convert("bitcast", wide, _FLOATS[self.width])
+        )
+        return self.convert("bitcast", fenced, wide.element)
+
+    def _narrowed(self, twin: Register) -> Register:
+        mask = super().compare("slt", twin, 0)
+        self._twins[mask] = twin
+        return mask
 
     def registers(self, vector: Register) -> list[Register]:
-        size = self.per_register
-        if vector.lanes <= size:
+        if vector.lanes <= (size := self.per_register):
             return [vector]
         starts = range(0, vector.lanes, size)
-        return [self.f.shuffle(vector, vector, range(n, n + size)) for n in starts]
+        return [self.shuffle(vector, vector, range(n, n + size)) for n in starts]
 
-    def any(self, held: Register) -> Register:
-        parts = [held] if held.element == "i1" else self.registers(held)
+    def compare(self, predicate: str, a: Register, b: Operand) -> Register:
+        if self._is_mask(mask := super().compare(predicate, a, b)):
+            self._twins[mask] = self.widened(mask)
+        return mask
+
+    def binary(self, opcode: str, a: Register, b: Operand) -> Register:
+        if not self._is_mask(a) or opcode not in ("and", "or", "xor"):
+            return super().binary(opcode, a, b)
+        other = self.widened(b) if isinstance(b, Register) else -(b & 1)
+        return self._narrowed(super().binary(opcode, self.widened(a), other))
+
+    def select(self, condition: Register, a: Register, b: Register) -> Register:
+        if not self._is_mask(a):
+            return super().select(condition, a, b)
+        return self._narrowed(super().select(condition, self.widened(a), self.widened(b)))
+
+    def spread(self, a: Register, lanes: int) -> Register:
+        if a.lanes or not a.name.startswith("%") or not self._is_mask(a._replace(lanes=lanes)):
+            return super().spread(a, lanes)
+        return self._narrowed(super().spread(self.convert("sext", a, f"i{self.width}"), lanes))
+
+    def any(self, mask: Register) -> Register:
+        if not self._is_mask(mask) or mask.lanes <= self.per_register:
+            return super().any(mask)
+        parts = self.registers(self.widened(mask))
         while len(parts) > 1:
-            parts = [self.f.binary("or", *parts[n : n + 2]) for n in range(0, len(parts), 2)]
-        return self.f.any(self.mask(parts[0]))
+            parts = [self.binary("or", *parts[n : n + 2]) for n in range(0, len(parts), 2)]
+        return super().any(self._narrowed(parts[0]))
+
+    def part(self, mask: Register, lanes: range) -> Register:
+        if not self._is_mask(mask):
+            return self.shuffle(mask, mask, lanes)
+        return self._narrowed(self.shuffle(twin := self.widened(mask), twin, lanes))
+
+    def slot(self, initial: Register) -> Slot:
+        if not self._is_mask(initial):
+            return super().slot(initial)
+        return super().slot(self.widened(initial))._replace(element="i1")
+
+    def get(self, slot: Slot) -> Register:
+        if not self._is_mask(slot):
+            return super().get(slot)
+        return self._narrowed(super().get(slot._replace(element=f"i{self.width}")))
+
+    def set(self, slot: Slot, value: Register) -> None:
+        super().set(
+            slot, self.widened(self.spread(value, slot.lanes)) if self._is_mask(slot) else value
+        )

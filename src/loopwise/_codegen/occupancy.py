@@ -6,20 +6,20 @@ The lanes of the first register stand for them all, so a trip pays one instructi
 from collections.abc import Mapping
 
 from loopwise._codegen.abi import Worker
-from loopwise._codegen.llvm_text import FunctionText, Register, i64, splat_constant
-from loopwise._codegen.masks import Masks
+from loopwise._codegen.llvm_text import Register, i64, splat_constant
+from loopwise._codegen.masks import VectorText
 from loopwise._ir.graph import Node, Region
 
 
 class Meter:
     """Adds to a worker's `USEFUL` and `SPENT`."""
 
-    def __init__(self, f: FunctionText, prices: Mapping[Node | Region, int]) -> None:
+    def __init__(self, f: VectorText, prices: Mapping[Node | Region, int]) -> None:
         self.f, self.prices = f, prices
         self.useful, self.spent = f.slot(i64(0)), f.slot(i64(0))
 
-    def start(self, part: Node | Region, masks: Masks, lanes: int) -> "Tally | None":
-        return Tally(self, self.prices[part], masks, lanes) if part in self.prices else None
+    def start(self, part: Node | Region, lanes: int) -> "Tally | None":
+        return Tally(self, self.prices[part], lanes) if part in self.prices else None
 
     def report(self, worker: Register) -> None:
         f = self.f
@@ -30,13 +30,14 @@ class Meter:
 class Tally:
     """For one run of a loop or an arm."""
 
-    def __init__(self, meter: Meter, price: int, masks: Masks, lanes: int) -> None:
-        self.meter, self.price, self.masks, self.lanes = meter, price, masks, lanes
-        width = max(masks.width, 32)  # a count that wraps can only mislead the choice
-        self.trips = meter.f.slot(splat_constant(f"i{width}", 0, min(lanes, masks.per_register)))
+    def __init__(self, meter: Meter, price: int, lanes: int) -> None:
+        self.meter, self.price, self.lanes, f = meter, price, lanes, meter.f
+        width = max(f.width, 32)  # a count that wraps can only mislead the choice
+        self.trips = f.slot(splat_constant(f"i{width}", 0, min(lanes, f.per_register)))
 
-    def count(self, held: Register) -> None:
-        f, sample = self.meter.f, self.masks.registers(held)[0]
+    def count(self, mask: Register) -> None:
+        f = self.meter.f
+        sample = f.widened(f.part(mask, range(self.trips.lanes)))
         if sample.element != self.trips.element:
             sample = f.convert("sext", sample, self.trips.element)
         f.set(self.trips, f.binary("sub", f.get(self.trips), sample))

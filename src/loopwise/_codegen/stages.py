@@ -15,7 +15,8 @@ from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Loop, can_fail
 from loopwise._ir.types import BOOL, Type
 
-MOVE = 2  # the price of taking one value into a list of elements, or back out
+_MOVE = 2  # the price of taking one value into a list of elements, or back out
+_USUAL_PASSES = 3
 _LEAST_GAIN = 3  # an arm must cost this many times more than moving its values does
 
 
@@ -37,7 +38,7 @@ class Cuts:
             values = [*reads([part]), *part.body.params, *part.outputs]
         else:
             values = [*part.captures(), *(x for x in part.results if isinstance(x, Var))]
-        return MOVE * (sum(value in self._varying for value in values) + 3)
+        return _MOVE * (sum(value in self._varying for value in values) + 3)
 
     def _find(self, region: Region) -> bool:
         for node in region.nodes:
@@ -59,7 +60,7 @@ class Cuts:
     def _cut(self, node: Node, part: Loop | Region, price: int) -> None:
         self.nodes.add(node)
         self.prices[part] = price
-        self.overhead += self.moves(part) // (1 if part is node else 2)
+        self.overhead += self.moves(part) * (_USUAL_PASSES if part is node else 1)
 
     def _divides_scratch(self, region: Region) -> bool:
         """Scratch belongs to a lane, so it cannot follow an element to another stage."""
