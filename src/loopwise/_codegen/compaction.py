@@ -54,15 +54,16 @@ class CompactedBody(Body):
         self.store = Columns(f, self.module, self.scratch, self.lanes)
         self.home = Var(Type(INT32))  # an element's position in the list that it came from
         self.cores = {param for param, type in self.tiled if type.shape}
-        tile = _List(self.count, {})
+        tile = _List(f.binary("sub", self.count, self.begin), {})
         for (param, type), address in zip(self.tiled, self.addresses, strict=False):
             element = "i64" if type.shape else element_type(type.dtype)
             stored = "i64" if type.shape else stored_type(type.dtype)
-            tile.columns[param] = Column(address, 0, element, stored)
+            tile.columns[param] = Column(f.offset(address, stored, self.begin), 0, element, stored)
         nodes = self._up_to_last_stage(tile, body)
         with self._sweep(tile, nodes, body.results) as vector:
-            self.store_results(vector.position, list(map(vector.get, body.results)))
-            f.set(self.done, f.binary("add", vector.position, self.lanes))
+            position = f.binary("add", self.begin, vector.position)
+            self.store_results(position, list(map(vector.get, body.results)))
+            f.set(self.done, f.binary("add", position, self.lanes))
         f.set(self.done, self.count)
 
     def settle(self) -> None:
