@@ -44,6 +44,43 @@ def test_work_leaves_each_loop_that_it_can():
     assert_matches_python(nested, np.linspace(0, 3, 40), np.arange(40) % 7 - 1, backend="native")
 
 
+def newton(m, e):
+    x = m
+    while abs(x - math.sqrt(e) * math.sin(x) - m) > 1e-12:
+        x -= (x - math.sqrt(e) * math.sin(x) - m) / (1 - math.sqrt(e) * math.cos(x))
+    return x
+
+
+@lw.elementwise
+def kepler(m, e):
+    x, step = m, 1.0
+    while abs(step) > 1e-12:
+        step = (x - e * math.sin(x) - m) / (1 - e * math.cos(x))
+        x -= step
+    return x
+
+
+def window(a, b, n):
+    """Each root is wanted on three trips running."""
+    c, total = a + b, 0.0
+    for k in range(n):
+        total += math.sqrt(a) - math.sqrt(b) * math.sqrt(c)
+        a, b, c = b, c, total * total + k
+    return total, a
+
+
+def test_what_the_test_computed_is_not_computed_again():
+    m, e = np.linspace(0, 6, 50), np.linspace(0, 0.5, 50)
+    assert inside_loops(lw.elementwise(newton), m, e).count("fma") == inside_loops(kepler, m, e).count("fma")
+    assert_matches_python(newton, m, e, backend="native", rtol=1e-11)
+
+
+def test_value_is_carried_over_several_trips():
+    a, n = np.linspace(0, 2, 30), np.arange(30) % 5
+    assert inside_loops(lw.elementwise(window), a, a, n).count("sqrt") == 1
+    assert_matches_python(window, a, a[::-1], n, backend="native")
+
+
 def test_check_stays_in_a_loop_that_takes_no_trips():
     @lw.elementwise
     def f(n, d):

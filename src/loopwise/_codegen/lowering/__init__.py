@@ -18,6 +18,7 @@ from loopwise._ir.types import FLOAT64, Shape, Type
 from loopwise._math import composition
 from loopwise._transforms.prune import prune
 from loopwise._transforms.reciprocals import reciprocal_quotients
+from loopwise._transforms.recurrences import carry_repeats
 from loopwise._transforms.simplify import simplify
 from loopwise._transforms.sink import sink
 
@@ -73,6 +74,6 @@ def loop_program(node: Map, strides: Sequence[Shape], *, has_blas: bool) -> Loop
 
 def expand(body: Region) -> Region:
     """Leave only the primitives that CPUs have instructions for."""
-    body = sink(unguarded(body))
+    body = sink(unguarded(carry_repeats(body)))
     compose = functools.partial(composition, by_reciprocal=reciprocal_quotients(body))
     return hoist(prune(simplify(body, expand=compose)))
