@@ -35,7 +35,9 @@ def assert_quotients(actual, a, b):
 
 
 def operands(draw):
-    kinds = draw.anything, draw.subnormal, draw.huge, lambda: draw.octaves(-9, 9)
+    middle = draw.info.minexp // 2
+    kinds = [draw.anything, draw.subnormal, draw.huge]
+    kinds += lambda: draw.octaves(-3, 3), lambda: draw.octaves(middle - 3, middle + 3)
     pairs = [draw.special_pairs(), *((a(), b()) for a in kinds for b in kinds)]
     return [np.concatenate(column) for column in zip(*pairs, strict=True)]
 

@@ -1,21 +1,23 @@
 """What `fast_math` puts in place of a primitive. Each is right over the whole range."""
 
+from loopwise._ir.ops import primitives as op
 from loopwise._math import exponential, logarithm, trigonometric
 from loopwise._math.formats import FORMATS
 from loopwise._math.polynomial import split_polynomial
-from loopwise._math.toolkit import Scalar, cast, loosely, where
+from loopwise._math.toolkit import Scalar, bitcast, loosely
 
 
 def divide(a: Scalar, b: Scalar) -> Scalar:
     """`a / b` as a product, where all that concerns `b` alone can be shared or hoisted.
 
-    A subnormal's reciprocal may overflow, so both are scaled up first. If `a` then overflows, so
-    does the quotient. The reciprocal of a huge `b` is subnormal, and lacks up to two bits.
+    The reciprocal of a tiny `b` could overflow, so both are lifted first. `b` stays below 1, so `a`
+    only overflows if the quotient does. A huge `b` has a subnormal reciprocal, two bits short.
     """
     form = FORMATS[b.dtype]
-    is_tiny, lift = abs(b) < form.smallest_normal, cast(1 / form.epsilon, b.dtype)
-    reciprocal = 1 / where(is_tiny, b * lift, b)
-    return loosely(a * where(is_tiny, lift, 1), reciprocal)
+    # The top two bits of the exponent, inverted: at most 2, unless `b` is in the lowest quarter.
+    smallness = bitcast(~bitcast(b, form.word) & (3 << (form.width - 3)), b.dtype)
+    lift = loosely(op.add, loosely(op.multiply, smallness, form.epsilon / 16), 1.0)
+    return loosely(op.multiply, a * lift, 1 / (b * lift))
 
 
 def exp(x: Scalar) -> Scalar:

@@ -41,9 +41,9 @@ fmod = _direct(op.fmod)
 truncate_divide = _direct(op.truncate_divide)
 
 
-def loosely(a: Scalar, b: Scalar) -> Scalar:
-    """A product that may fuse with a sum that has `fast_math`."""
-    node = Apply(inputs=[value_of(a), value_of(b)], primitive=op.multiply, fast_math=True)
+def loosely(primitive: Primitive, a: Scalar, b: Scalar) -> Scalar:
+    """A product or a sum with `fast_math`, so that it fuses where the CPU can do that."""
+    node = Apply(inputs=[value_of(a), convert(b, a.dtype)], primitive=primitive, fast_math=True)
     return wrap(active().append(node)[0])
 
 
