@@ -40,9 +40,9 @@ def vectors_in_flight(body: Region, vectors: work.Vectors) -> int:
 
 
 def _innermost(body: Region) -> Iterator[Region]:
-    for node in body.walk():
-        if isinstance(node, Loop) and not any(isinstance(x, Loop) for x in node.body.walk()):
-            yield node.body
+    for node in body.nodes:
+        inner = [x for each in node.regions if not work.is_rare(each) for x in _innermost(each)]
+        yield from [node.body] if isinstance(node, Loop) and not inner else inner
 
 
 def _timing(region: Region, ready: dict[Value, float]) -> _Timing:

@@ -4,6 +4,7 @@ The cuts are at the loops that lanes leave at different trips and at costly arms
 inside a loop.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -47,9 +48,9 @@ class Cuts:
             elif isinstance(node, Call) and node.catches and self._find(node.body):
                 self.nodes.add(node)
             elif isinstance(node, Branch):
-                for arm in node.regions:
+                for arm in itertools.filterfalse(work.is_rare, node.regions):
                     has_cuts, price = self._find(arm), self._price(arm)
-                    is_costly = node.inputs[0] in self._varying and not work.is_rare(arm)
+                    is_costly = node.inputs[0] in self._varying
                     if has_cuts or (is_costly and price > _LEAST_GAIN * self.moves(arm)):
                         self._cut(node, arm, price)
         return not self.nodes.isdisjoint(region.nodes)

@@ -53,7 +53,7 @@ def lane_count(
 
 
 def is_rare(arm: Region) -> bool:
-    return any(isinstance(node, Call) and node.rare for node in arm.nodes)
+    return arm.is_unlikely or any(isinstance(node, Call) and node.rare for node in arm.nodes)
 
 
 def is_brief(node: Loop) -> bool:

@@ -95,6 +95,7 @@ class Region:
     params: Sequence[Var]
     nodes: Sequence[Node]
     results: Sequence[Value]
+    is_unlikely: bool = False  # an arm that is not worth making fast
 
     def walk(self) -> Iterator[Node]:
         """Every node at any depth, each before the nodes of its own regions."""

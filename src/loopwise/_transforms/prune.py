@@ -41,7 +41,7 @@ def _is_inner_map(node: Node) -> bool:
 
 def _keep(region: Region, live: set[object]) -> Region:
     nodes = [_trimmed(node, live) for node in region.nodes if node in live]
-    return Region(region.params, nodes, region.results)
+    return replace(region, nodes=nodes)
 
 
 def _trimmed(node: Node, live: set[object]) -> Node:

@@ -59,7 +59,7 @@ class _Simplifier:
         self.nodes, self.computed = [], self.computed.new_child()
         params = [Var(param.type) for param in region.params]
         results = self.inline(region, params, values)
-        rebuilt = Region(params, self.nodes, results)
+        rebuilt = Region(params, self.nodes, results, region.is_unlikely)
         self.nodes, self.computed = outer
         return rebuilt
 

@@ -203,7 +203,7 @@ def _with_redo(
     again = Call(inputs=quick.params, name="with guards", body=body)
     choice = Branch(
         inputs=[has_nan],
-        if_true=Region([], [again], again.define_outputs()),
+        if_true=Region([], [again], again.define_outputs(), is_unlikely=True),
         if_false=Region([], [], redone),
     )
     final: dict[Value, Var] = dict(zip(redone, choice.define_outputs(), strict=True))

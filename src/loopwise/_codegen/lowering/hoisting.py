@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from loopwise._codegen.memory import Access, Load
+from loopwise._codegen.work import is_rare
 from loopwise._ir.flow import cost, with_regions
 from loopwise._ir.graph import TRUE, Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import primitives as op
@@ -54,8 +55,7 @@ def _invariants(region: Region, changing: set[Value], *, is_arm: bool) -> list[N
             continue
         for arm in node.regions if isinstance(node, Branch) else ():
             inner = _invariants(arm, changing, is_arm=True)
-            is_rare = any(isinstance(each, Call) and each.rare for each in arm.nodes)
-            found += inner if not is_rare and cost(inner) <= _MOST_FROM_AN_ARM else ()
+            found += inner if not is_rare(arm) and cost(inner) <= _MOST_FROM_AN_ARM else ()
         changing.update(node.outputs)
     return found
 
