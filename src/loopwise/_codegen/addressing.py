@@ -144,14 +144,22 @@ class Place:
                 self._put(f.offset(address, "i8", (offsets[first] - base) * self.scale), row)
 
     def _prefetch(self) -> None:
-        """An address beyond the core does no harm."""
-        f, node, reached = self.f, self.node, self.node.offsets[0]
-        for offset in node.offsets if node.ahead else ():
+        """Ask for what a loop comes to next, or else the next vector. A wrong guess is harmless."""
+        f, node, ahead = self.f, self.node, i64(self.node.ahead)
+        if self.memory.layout is not Layout.SEPARATE:
+            return
+        if not node.ahead:
+            if node.strides or len(node.offsets) == 1 or self.lanes == 1:
+                return
+            first, second = (f.word(self.memory.address, lane) for lane in (0, 1))
+            ahead = f.binary("mul", f.binary("sub", second, first), self.lanes)
+        addresses = [f.offset(address, "i8", ahead) for address in self._each_address(0)]
+        reached, writes = node.offsets[0], int(not isinstance(node, Load))
+        for offset in node.offsets:
             if offset >= reached:
                 reached = offset + LINE
-                for address in self._each_address(offset + node.ahead):
-                    writes = int(not isinstance(node, Load))
-                    f.do(f"call void @llvm.prefetch({address}, i32 {writes}, i32 3, i32 1)")
+                for place in (f.offset(address, "i8", offset) for address in addresses):
+                    f.do(f"call void @llvm.prefetch({place}, i32 {writes}, i32 3, i32 1)")
 
     def _runs(self, offsets: Sequence[int]) -> Iterator[tuple[int, int]]:
         """Neighbouring entries, as the first and how many; or 0 for one alone."""
