@@ -1,21 +1,31 @@
 """Comprehensions and generator expressions."""
 
 import ast
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from loopwise._errors import TraceError
+from loopwise._ir.graph import Value, Var
+from loopwise._ir.ops.structured import Map
+from loopwise._ir.types import INT64, Type
 from loopwise._syntax import control, expressions, iteration, statements
 from loopwise._syntax.frame import Comprehension, Frame, Variables, comprehension_scope
-from loopwise._syntax.session import current
-from loopwise._trace.scalars import Traced, blame
+from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
+from loopwise._trace import shaping
+from loopwise._trace.scalars import Traced, blame, wrap
+from loopwise._trace.values import from_graph, gathered, graph_value
 
 
 class Generator(iteration.Lazy):
-    def __init__(self, node: Comprehension, enclosing: Frame) -> None:
+    def __init__(self, node: Comprehension, enclosing: Frame, first: Any = None) -> None:
+        """`first` is the outermost iterable, if that has been evaluated."""
         self._node = node
-        self._first = expressions.evaluate(node.generators[0].iter, enclosing)
+        outermost = node.generators[0].iter
+        self._first = expressions.evaluate(outermost, enclosing) if first is None else first
         scope = comprehension_scope(node, enclosing.scope.name)
         variables = current().heap.new(Variables())
         self._frame = Frame(scope, enclosing.source, enclosing.function, enclosing, variables)
@@ -62,6 +72,37 @@ class Generator(iteration.Lazy):
                 )
             if passes:
                 yield from self.pull(depth + 1)
+
+
+def for_array(node: ast.ListComp, frame: Frame) -> Any:
+    """What to make an array of: a list, or for a long comprehension the results of one map."""
+    session, generator = current(), Generator(node, frame)
+    (clause, *others), iterable = node.generators, generator._first
+    is_concrete = type(iterable) is np.ndarray and iterable.ndim > 0
+    sequence = None if is_concrete else iteration.as_indexed(iterable)
+    length = len(iterable) if is_concrete else sequence.length if sequence else 0
+    is_long = isinstance(length, int) and LONGEST_EXACT_SERIES < length < iteration.ENDLESS
+    step = Var(Type(INT64))
+
+    def element() -> Value:
+        own, items = Generator(node, frame, iterable), sequence or iteration.as_indexed(iterable)
+        assert items
+        own._passes(clause, items.item(wrap(step, weak=True)))
+        value = graph_value(gathered([own._element()]))
+        return shaping.reshape(value, value.type.sizes[1:])
+
+    if is_long and not (others or clause.ifs or session.prefers_concrete):
+        with contextlib.suppress(Exception):  # whatever is wrong, unrolling mends it or reports it
+            path = control.explore(session, element, [step])
+            is_pure = path.is_reachable and not control.changes_anything(path)
+            # What depends on nothing that is traced stays concrete.
+            if is_pure and (body := path.block.region([step], [path.result])).captures():
+                iteration.use_up(iterable)
+                session.has_traced_early = True
+                inputs = [shaping.iota(length), *body.captures()]
+                mapped = Map(inputs=inputs, body=body.closed(), size=length)
+                return from_graph(session.append(mapped)[0])
+    return session.heap.new(list(generator))
 
 
 def evaluate(node: Comprehension, frame: Frame) -> Any:

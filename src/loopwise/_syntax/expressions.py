@@ -181,6 +181,13 @@ def _dict(node: ast.Dict, frame: Frame) -> Any:
     return current().heap.new(dict(entries))
 
 
+def _makes_array(function: Any) -> bool:
+    if current().has_registrations:
+        return False
+    is_known = getattr(function, "__module__", None) in ("numpy", "loopwise.xp")
+    return is_known and getattr(function, "__name__", None) in ("array", "asarray", "stack")
+
+
 def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
     match node.args:
@@ -188,6 +195,10 @@ def _call(node: ast.Call, frame: Frame) -> Any:
             function is f for f in (sum, min, max)
         ):
             args: list[Any] = [comprehensions.Generator(only, frame)]  # so that it can be a loop
+        case [ast.ListComp() as only] if not node.keywords and _makes_array(function):
+            args = [comprehensions.for_array(only, frame)]
+            if type(args[0]) is not list:
+                return args[0]
         case [ast.GeneratorExp(), *_] if function is next:  # nothing else can use the rest of it
             function, args = prelude.first, _spread(node.args, frame)
         case [] if function is super:

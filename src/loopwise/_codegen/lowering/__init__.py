@@ -10,6 +10,7 @@ from loopwise._codegen.lowering.fills import without_idle_fills
 from loopwise._codegen.lowering.guards import unguarded
 from loopwise._codegen.lowering.hoisting import hoist
 from loopwise._codegen.lowering.regions import Lowering
+from loopwise._codegen.lowering.repeats import with_repeats_in_loops
 from loopwise._codegen.lowering.unrolling import unroll
 from loopwise._codegen.memory import MEMORY
 from loopwise._ir.graph import Region, Value, Var
@@ -69,6 +70,7 @@ def loop_program(node: Map, strides: Sequence[Shape], *, has_blas: bool) -> Loop
     types, count = [param.type for param in node.body.params], sum(node.is_batched)
     cores = [result.type for result in stacked if result.type.shape]
     body = prune(without_idle_fills(prune(Region(params, lowering.w.nodes, results))))
+    body = with_repeats_in_loops(body)
     return LoopProgram(body, types[:count], types[count:], cores, totals)
 
 

@@ -39,7 +39,7 @@ def _instructions(node: Apply, most: int) -> int:
     primitive, largest = node.primitive, max(x.type.size for x in (*node.inputs, *node.outputs))
     if primitive in (arrays.index, *WRITES):
         return _PER_ACCESS * volume(node) if volume(node) <= most < largest else 0
-    if largest > most or not (primitive.is_elementwise or primitive in _COMBINING):
+    if not 1 < largest <= most or not (primitive.is_elementwise or primitive in _COMBINING):
         return 0
     # Division and square roots are slow, but short.
     return volume(node) * (2 * primitive.cost if primitive.cost > 15 else 1)

@@ -202,7 +202,7 @@ class Scope:
         pairs = [(x, target) for x, target in pairs if not forms.is_blank(x)]
         if not pairs or not all(shape):
             return
-        if self.is_small(shape):
+        if self.is_small(shape) or all(isinstance(x, Entries) for x, _ in pairs):
             for scalars, target in [(x.scalars(w), target) for x, target in pairs]:
                 target.put_all(w, scalars, how)
             return

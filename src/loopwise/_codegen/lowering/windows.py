@@ -1,7 +1,8 @@
 """Lowers the primitives that move entries: reshaping, joining, and reading or writing windows."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -47,11 +48,21 @@ def concat(scope: Scope, node: Apply) -> Array:
         joined = np.concatenate([part.scalars(scope.w) for part in parts], axis)
         return Entries(scope.w, type.dtype, joined)
     target, start = scope.room(node.outputs[0], node.inputs), 0
-    for part in parts:
+    for part in _joined_if_small(scope, parts, axis):
         axes = [Axis(Position(start * (n == axis)), n) for n in range(len(type.shape))]
         scope.write([(part, target.rearranged(part.shape, axes))])
         start += part.shape[axis]
     return target
+
+
+def _joined_if_small(scope: Scope, parts: list[Array], axis: int) -> Iterator[Array]:
+    """Neighbouring scalars are stored together, which lets lanes transpose them."""
+    for is_small, run in itertools.groupby(parts, lambda part: isinstance(part, Entries)):
+        if is_small:
+            joined = np.concatenate([part.scalars(scope.w) for part in run], axis)
+            yield Entries(scope.w, parts[0].dtype, joined)
+        else:
+            yield from run
 
 
 def _slices(key: Key) -> Shape:
