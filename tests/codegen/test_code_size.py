@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from loopwise._backends.native import target
 
 RANDOM = np.random.default_rng(0)
 STACK = lw.xp.stack
@@ -91,3 +92,19 @@ def test_long_comprehension_that_must_be_unrolled(f):
 def test_first_failure_in_a_long_comprehension():
     with pytest.raises(IndexError, match="index 3000 "):
         lw.jit(lambda x: np.array([x[k + 9] for k in range(len(x))]))(np.zeros(3000))
+
+
+@pytest.mark.parametrize(
+    "cpu",
+    [("aarch64-unknown-linux-gnu", "generic"), ("x86_64-pc-windows-msvc", "x86-64"), None],
+)
+def test_long_straight_code_is_cut_into_blocks(cpu):
+    def f(x):
+        return np.array([x[k] * x[k - 1] + k for k in range(len(x))])
+
+    compiled, x = lw.blockwise("(n)->(n)")(f), RANDOM.random((19, 140 if cpu is None else 60))
+    with target.compiling_for(target.Target(*cpu) if cpu else target.host()):
+        explanation = compiled.explain(x)
+        assert "callbr" in explanation.llvm and explanation.asm
+    if cpu is None:
+        np.testing.assert_array_equal(compiled(x), list(map(f, x)))

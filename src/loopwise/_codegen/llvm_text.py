@@ -49,6 +49,8 @@ class Slot(NamedTuple):
 Operand = Register | int
 
 HEAP = "declare ptr @malloc(i64)", "declare void @free(ptr)"
+_LONGEST_BLOCK = 400  # instructions
+
 RARELY = '!0 = !{!"branch_weights", i32 1, i32 2000}'
 
 
@@ -63,6 +65,7 @@ class FunctionText:
             f"define {linkage}{result} @{name}({params}) nounwind noinline alignstack(64) {{"
         ]
         self._body: list[str] = []
+        self._block_start = 0
         self._numbers = itertools.count()
         self._spares: dict[int, Register] = {}
 
@@ -75,7 +78,19 @@ class FunctionText:
     def define(self, element: str, lanes: int, instruction: str) -> Register:
         name = f"%v{next(self._numbers)}"
         self._body.append(f"  {name} = {instruction}")
+        if len(self._body) - self._block_start > _LONGEST_BLOCK:
+            self._cut_block()
         return Register(element, name, lanes)
+
+    def _cut_block(self) -> None:
+        """LLVM's time grows with the square of a block's length. It cannot see past this jump."""
+        onward = self.label()
+        self.do(f'callbr void asm sideeffect "", ""() to label %{onward} []')
+        self._open(onward)
+
+    def _open(self, label: str) -> None:
+        self._body.append(f"{label}:")
+        self._block_start = len(self._body)
 
     def binary(self, opcode: str, a: Register, b: Operand) -> Register:
         b = b if isinstance(b, Register) else a.like(int(b))
@@ -216,18 +231,18 @@ class FunctionText:
     def place(self, label: str) -> None:
         """Fall through to a label."""
         self.do(f"br label %{label}")
-        self._body.append(f"{label}:")
+        self._open(label)
 
     def jump_if(self, condition: Register, label: str, *, rarely: bool = False) -> None:
         onward = self.label()
         self.do(f"br {condition}, label %{label}, label %{onward}" + ", !prof !0" * rarely)
-        self._body.append(f"{onward}:")
+        self._open(onward)
 
     @contextmanager
     def when(self, condition: Register, *, rarely: bool = False) -> Iterator[None]:
         inside, after = self.label(), self.label()
         self.do(f"br {condition}, label %{inside}, label %{after}" + ", !prof !0" * rarely)
-        self._body.append(f"{inside}:")
+        self._open(inside)
         yield
         self.place(after)
 
@@ -238,7 +253,7 @@ class FunctionText:
         self.place(start)
         yield after
         self.do(f"br label %{start}")
-        self._body.append(f"{after}:")
+        self._open(after)
 
     @contextmanager
     def count(self, start: Operand, stop: Register, step: int = 1) -> Iterator[Register]:
