@@ -184,8 +184,11 @@ class Body:
             self.f.set_word(self.worker, position, to_memory(self.f, value))
 
     def poll(self, work: Operand) -> None:
+        self.f.jump_if(self.burn(work), self.stop, rarely=True)
+
+    def burn(self, work: Operand) -> Register:
         f = self.f
         left = f.binary("sub", f.get(self.fuel), work)
         f.set(self.fuel, left)
         margin = f.binary("sub", f.shared_word(self.context, Context.LIMIT), self.element)
-        f.jump_if(f.compare("slt", f.binary("or", left, margin), 0), self.stop, rarely=True)
+        return f.compare("slt", f.binary("or", left, margin), 0)

@@ -98,8 +98,8 @@ class _Choice:
     def _compact(self, body: Register, end: Register) -> None:
         f, worker = self.f, self.worker
         f.set_word(worker, Worker.CREDIT, f.binary("sub", self._own(Worker.CREDIT), 1))
-        with f.when(f.compare("sge", self._own(Worker.FUEL), 0)):
-            self._run(body, end)
-            with f.when(f.compare("slt", f.get(self.done), end), rarely=True):
-                f.set_word(worker, Worker.STREAK, -1)
-                f.set_word(worker, Worker.CREDIT, 0)
+        self._run(body, end)
+        has_fuel = f.compare("sge", self._own(Worker.FUEL), 0)
+        with f.when(f.binary("and", has_fuel, f.compare("slt", f.get(self.done), end))):
+            f.set_word(worker, Worker.STREAK, -1)
+            f.set_word(worker, Worker.CREDIT, 0)

@@ -27,7 +27,7 @@ from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Check, Loop
 from loopwise._ir.types import INT32, Type
 
-_PATIENCE = 2**27  # the fuel for one tile
+_PATIENCE = 2**26  # the fuel for a tile, beyond what the latest sample calls for
 _TRIPS_FOR_A_MOVE = 6  # a pass does at least this many times the work of moving its values
 _GROWTH = 2  # and makes more trips, by the steps so far over two to this power
 
@@ -49,7 +49,9 @@ class _Vector(NamedTuple):
 class CompactedBody(Body):
     def emit(self) -> None:
         f, body = self.f, self.cuts.outside_catches(self.body)
-        f.set(self.fuel, i64(_PATIENCE))
+        expected = f.intrinsic("umin", f.word(self.worker, Worker.SPENT), f.get(self.fuel))
+        self.ration = f.intrinsic("sadd.sat", expected, i64(_PATIENCE))
+        f.set(self.fuel, self.ration)
         self.common = self.emitter(Region([], [], []), [])
         self.store = Columns(f, self.module, self.scratch, self.lanes)
         self.home = Var(Type(INT32))  # an element's position in the list that it came from
@@ -67,7 +69,7 @@ class CompactedBody(Body):
         f.set(self.done, self.count)
 
     def settle(self) -> None:
-        f, burnt = self.f, self.f.binary("sub", i64(_PATIENCE), self.f.get(self.fuel))
+        f, burnt = self.f, self.f.binary("sub", self.ration, self.f.get(self.fuel))
         left = f.binary("sub", f.word(self.worker, Worker.FUEL), burnt)
         f.set_word(self.worker, Worker.FUEL, left)
 

@@ -45,6 +45,9 @@ class Supervisor(Protocol):
     def record_failure(self, node: Check, evidence: list[Register]) -> None: ...
     def poll(self, work: Operand) -> None: ...
 
+    def burn(self, work: Operand) -> Register:
+        """Tell whether to stop. If so, every later poll does."""
+
 
 def scalar_lanes(
     module: Module, f: FunctionText, region: Region, inputs: Sequence[Register]

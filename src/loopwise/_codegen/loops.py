@@ -43,8 +43,8 @@ def together(emitter: "Lanes", node: Loop, mask: Register) -> list[Register]:
         if fails:
             go_on = f.binary("and", go_on, f.any(emitter.surviving(active)))
         f.set(wishing, go_on)
-        _poll(emitter, node)
-        f.jump_if(f.invert(goes_on()), after)
+        f.jump_if(f.invert(_polled(emitter, node, goes_on())), after)
+    _stop_if_told(emitter, node)
     return [f.get(slot) for slot in (wishing, *carried)]
 
 
@@ -98,9 +98,9 @@ def apart(emitter: "Lanes", node: Loop, mask: Register, steps: list[Register]) -
         if can_fail(node):
             going = emitter.surviving(going)
         goes_on = admit(going)
-        if not steps:
-            _poll(emitter, node)
-        f.jump_if(f.invert(goes_on), after)
+        f.jump_if(f.invert(goes_on if steps else _polled(emitter, node, goes_on)), after)
+    if not steps:
+        _stop_if_told(emitter, node)
     if tally:
         tally.close(f.get(step))
     left = emitter.narrowed(f.get(running), f.get(all_wish))
@@ -121,6 +121,14 @@ def _conjuncts(node: Loop) -> list[Value]:
     return [value for value in values if value in found and value not in parts and value != TRUE]
 
 
-def _poll(emitter: "Lanes", node: Loop) -> None:
+def _polled(emitter: "Lanes", node: Loop, goes_on: Register) -> Register:
+    """A second way out would split the trip into blocks, across which LLVM schedules badly."""
+    if not emitter.supervisor or work.is_brief(node):
+        return goes_on
+    must_stop = emitter.supervisor.burn(work.fuel(node.body.nodes) + 2)
+    return emitter.f.binary("and", goes_on, emitter.f.invert(must_stop))
+
+
+def _stop_if_told(emitter: "Lanes", node: Loop) -> None:
     if emitter.supervisor and not work.is_brief(node):
-        emitter.supervisor.poll(work.fuel(node.body.nodes) + 2)
+        emitter.supervisor.poll(0)

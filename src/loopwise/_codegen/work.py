@@ -74,6 +74,11 @@ def fuel(nodes: Iterable[Node]) -> int:
     return total
 
 
+def code_size(body: Region) -> int:
+    """Roughly, the nodes that it has once its elementary functions are expanded."""
+    return sum(cost if (cost := _own_cost(node)) > 20 else 1 for node in body.walk())
+
+
 def _own_cost(node: Node) -> int:
     match node:
         case Apply():

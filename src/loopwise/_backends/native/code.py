@@ -97,6 +97,7 @@ class Lowered:
         self.lanes = 0
         if program.batched and not work.wants_lanes_inside(program.body):
             self.lanes = work.lane_count(program.body, self._operands, self.vectors)
+        self._extras: Extras | None = None
         if target.strategy and self.lanes and not node.summed:
             self.lanes = self._forced_lanes(target.strategy)
         sizes = [type.bytes for type in (*program.batched, *program.cores)]
@@ -113,8 +114,12 @@ class Lowered:
             return work.lane_count(self.program.body, self._operands, self.vectors, in_flight=1)
         return self.extras.lanes
 
-    @functools.cached_property
+    @property
     def extras(self) -> Extras:
+        self._extras = self._extras or self._find_extras()
+        return self._extras
+
+    def _find_extras(self) -> Extras:
         """None for sums, whose order the lanes decide."""
         if not self.lanes or self.node.summed:
             return Extras(self.lanes, (), 0)
@@ -151,6 +156,8 @@ class Lowered:
     def _latest(self) -> tuple[int, Bodies]:
         code = self._codes.get(self.lanes)
         kind = Bodies(code.bodies[Bodies.LAST]) if code else Bodies.MASKED
+        if self.target.strategy == "compacted" and Bodies.COMPACTED in self.extras.kinds:
+            kind = Bodies.COMPACTED
         return self.lanes if kind is Bodies.MASKED else self.extras.lanes, kind
 
     def listing(self) -> str:
@@ -188,8 +195,8 @@ class Code:
 
         self.bodies = bodies = (ctypes.c_int64 * len(Bodies))()
         self.address = ctypes.addressof(bodies)
-        self._lowered, self._extras = lowered, list[llvm.Library]()
-        self._size = sum(1 for _ in lowered.program.body.walk()) + estimate.serial // 4
+        self._lowered, self._libraries = lowered, list[llvm.Library]()
+        self._size = work.code_size(lowered.program.body)
         self.while_waiting = self._while_waiting  # native code holds its address
         bodies[Bodies.MASKED], bodies[Bodies.LANES] = self.library.address, self.lanes
         bodies[Bodies.PATIENCE] = FOREVER
@@ -215,9 +222,9 @@ class Code:
         bodies, lanes = self.bodies, self._lowered.extras.lanes
         bodies[Bodies.LANES], bodies[Bodies.OVERHEAD] = lanes, overhead
         for kind in kinds:
-            self._extras.append(library := self._lowered.load(lanes, kind))
+            self._libraries.append(library := self._lowered.load(lanes, kind))
             bodies[kind] = library.address
-            if kind is Bodies.INTERLEAVED or overhead < 0:
+            if kind is Bodies.INTERLEAVED:
                 bodies[Bodies.LAST] = kind
 
     def chunk(self, size: int) -> int:
