@@ -33,7 +33,7 @@ _GROWTH = 2  # and makes more trips, by the steps so far over two to this power
 
 
 class _List(NamedTuple):
-    count: Register
+    size: Register
     columns: dict[Var, Column]
 
 
@@ -103,7 +103,7 @@ class CompactedBody(Body):
         self, elements: _List, nodes: Sequence[Node], wanted: Sequence[Value]
     ) -> Iterator[_Vector]:
         """Run nodes on each vector of a list."""
-        with self.f.count(0, elements.count, self.lanes) as position:
+        with self.f.count(0, elements.size, self.lanes) as position:
             region = Region([], nodes, [])
             vector = self._vector(elements, position, region, reads(nodes, wanted))
             self.poll(work.fuel(nodes) + len(wanted))
@@ -124,7 +124,7 @@ class CompactedBody(Body):
         )
         emitter.registers.update(self.common.registers)
         emitter.memories.update(self.common.memories)
-        mask = self.first_lanes(f.binary("sub", elements.count, position))
+        mask = self.first_lanes(f.binary("sub", elements.size, position))
         for value in own:
             column = elements.columns[value]
             if value in self.cores:
@@ -186,7 +186,7 @@ class CompactedBody(Body):
                 for output, column in packed.items():
                     column.store(f, vector.position, vector.get(results[output]))
             pairs = [(elements.columns[output], column) for output, column in packed.items()]
-            self.store.unpack(pairs, columns[self.home], takers.count)
+            self.store.unpack(pairs, columns[self.home], takers.size)
 
     def _loop(self, elements: _List, nodes: list[Node], node: Loop, wanted: list[Var]) -> None:
         f, (bound, enters, *initial), params = self.f, node.inputs, node.body.params[1:]
@@ -235,11 +235,11 @@ class CompactedBody(Body):
         # The step, and the common values: as the pass began, and as far as any vector has got.
         initial = [i64(0), *(self.common.get(firsts[param]) for param in common)]
         began, reached = [*map(f.slot, initial)], [*map(f.slot, initial)]
-        count, survivors, finished_count = f.slot(running.count), f.slot(i64(0)), f.slot(i64(0))
+        count, survivors, finished_count = f.slot(running.size), f.slot(i64(0)), f.slot(i64(0))
         is_scouting = f.slot(Register("i1", "true"))
 
-        self._padded(running.columns, running.count)
-        with f.when(f.compare("ne", running.count, 0)), f.forever() as all_finished:
+        self._padded(running.columns, running.size)
+        with f.when(f.compare("ne", running.size, 0)), f.forever() as all_finished:
             scouts, pending = f.get(is_scouting), _List(f.get(count), running.columns)
             start, *values = (
                 f.select(scouts, f.get(a), f.get(b)) for a, b in zip(reached, began, strict=True)
@@ -249,7 +249,7 @@ class CompactedBody(Body):
             stop = f.select(scouts, f.binary("add", start, trips), f.get(reached[0]))
             f.set(reached[0], stop)
             fuel = f.binary("mul", f.binary("sub", stop, start), work.fuel(node.body.nodes) + 2)
-            span = f.select(scouts, i64(0), i64(lanes)), f.select(scouts, i64(1), pending.count)
+            span = f.select(scouts, i64(0), i64(lanes)), f.select(scouts, i64(1), pending.size)
             with f.count(*span, lanes) as position:
                 self.poll(fuel)
                 region = Region([], [resumed], [])
@@ -275,7 +275,7 @@ class CompactedBody(Body):
             f.set(is_scouting, f.binary("or", has_lost_none, f.invert(scouts)))
             with f.when(f.invert(scouts)):
                 f.jump_if(f.compare("eq", f.get(survivors), 0), all_finished)
-                f.set(count, self._padded(running.columns, f.get(survivors)).count)
+                f.set(count, self._padded(running.columns, f.get(survivors)).size)
                 for old, new in zip(began, reached, strict=True):
                     f.set(old, f.get(new))
             f.set(survivors, f.select(f.get(is_scouting), i64(0), f.get(survivors)))

@@ -39,12 +39,10 @@ def vectors_in_flight(body: Region, vectors: work.Vectors) -> int:
     return count
 
 
-def _innermost(region: Region) -> Iterator[Region]:
-    for node in region.nodes:
-        for inner in node.regions:
-            if not work.is_rare(inner):
-                found = list(_innermost(inner))
-                yield from found or [inner] * isinstance(node, Loop)
+def _innermost(body: Region) -> Iterator[Region]:
+    for node in body.nodes:
+        inner = [x for each in node.regions if not work.is_rare(each) for x in _innermost(each)]
+        yield from [node.body] if isinstance(node, Loop) and not inner else inner
 
 
 def _timing(region: Region, ready: dict[Value, float]) -> _Timing:
