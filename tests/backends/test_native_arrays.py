@@ -39,6 +39,17 @@ def test_layouts_change_no_bit(layout, shape):
         np.testing.assert_array_equal(actual, wanted)
 
 
+def test_out_must_not_overlap_itself():
+    both = lw.blockwise("(n)->(n),(n)")(lambda x: (x + 1, x[::-1]))
+    x, room = RANDOM.random((5, 200)), np.zeros((5, 200, 2))
+    both(x, out=(room[..., 0], room[..., 1]))
+    np.testing.assert_array_equal(room, np.stack([x + 1, x[:, ::-1]], -1))
+    repeating = np.lib.stride_tricks.as_strided(np.zeros(5), x.shape, (8, 0))
+    for second in room[::-1, :, 0], repeating:
+        with pytest.raises(ValueError, match="share memory"):
+            both(x, out=(room[..., 0], second))
+
+
 @pytest.mark.parametrize("length", [131, 1029])
 def test_last_vector_of_a_loop_in_place_repeats_no_entry(length):
     def halve(x, trips):

@@ -1,5 +1,6 @@
 """Broadcasts a call's arrays, and finds room for its results."""
 
+import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -73,6 +74,8 @@ def prepare(
         for array, own, dtype in zip(out, shapes, dtypes, strict=True)
     ]
     if given := [array for array in out if array is not None]:
+        if has_cores and _are_tangled(given):  # a result's memory is worked in, and read back
+            raise ValueError("entries of 'out' share memory with one another")
         # A scalar is read before its place is written. The entries of a core keep no such order.
         in_order = not has_cores
         inputs = [x.copy() if any(_clobbers(o, x, in_order) for o in given) else x for x in inputs]
@@ -113,7 +116,18 @@ def _fitting(array: Array, shape: Shape) -> Array:
     return np.asarray(array)
 
 
-def _clobbers(output: Array, source: Array, may_coincide: bool) -> bool:
+def _are_tangled(outputs: Sequence[Array]) -> bool:
+    for array in outputs:
+        extent = array.itemsize
+        for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+            if size > 1 and stride < extent and array.size:
+                return True
+            extent += stride * (size - 1)
+    pairs = itertools.combinations(outputs, 2)
+    return any(_clobbers(a, b, False, if_unsure=False) for a, b in pairs)
+
+
+def _clobbers(output: Array, source: Array, may_coincide: bool, if_unsure: bool = True) -> bool:
     if not np.may_share_memory(output, source):
         return False
     if may_coincide and _layout(output) == _layout(source):
@@ -121,7 +135,7 @@ def _clobbers(output: Array, source: Array, may_coincide: bool) -> bool:
     try:
         return bool(np.shares_memory(output, source, max_work=1000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
-        return True
+        return if_unsure
 
 
 def _layout(array: Array) -> tuple[object, ...]:
