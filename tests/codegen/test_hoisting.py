@@ -71,7 +71,9 @@ def window(a, b, n):
 
 def test_what_the_test_computed_is_not_computed_again():
     m, e = np.linspace(0, 6, 50), np.linspace(0, 0.5, 50)
-    assert inside_loops(lw.elementwise(newton), m, e).count("fma") == inside_loops(kepler, m, e).count("fma")
+    assert inside_loops(lw.elementwise(newton), m, e).count("fma") == inside_loops(
+        kepler, m, e
+    ).count("fma")
     assert_matches_python(newton, m, e, backend="native", rtol=1e-11)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import mpmath as mp
 import numpy as np
 import pytest
 
@@ -20,6 +21,12 @@ def fast(function):
     return lw.elementwise(function, backend="native", fast_math=True)
 
 
+def floats_apart(a, b):
+    """Neighbouring floats have neighbouring words, up to infinity and down to zero."""
+    first, second = (x.view(f"i{x.itemsize}").astype(object) for x in (a, b))
+    return abs(first - second)
+
+
 def assert_quotients(actual, a, b):
     """Within 2 ulp of NumPy's, or 5 where the reciprocal is subnormal, and exact at the edges."""
     info = np.finfo(actual.dtype)
@@ -28,10 +35,8 @@ def assert_quotients(actual, a, b):
         is_special = ~np.isfinite(a) | ~np.isfinite(b) | (a == 0) | (b == 0)
     np.testing.assert_array_equal(actual[is_special], expected[is_special])
     np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
-    # Neighbouring floats have neighbouring words, up to infinity and down to zero.
-    words = [x.view(f"i{info.bits // 8}").astype(object) for x in (actual, expected)]
     allowed = np.where(abs(b) > 1 / info.smallest_normal, 5, 2)
-    assert np.all((abs(words[0] - words[1]) <= allowed) | np.isnan(expected))
+    assert np.all((floats_apart(actual, expected) <= allowed) | np.isnan(expected))
 
 
 def operands(draw):
@@ -70,6 +75,27 @@ def test_division_by_a_value_that_a_loop_does_not_change(draw):
 
     a, b = operands(draw)
     assert_quotients(f(a, b, np.ones(a.size, int)), a, b)
+
+
+EXPONENTS = -4, -3, -2.5, -1.5, -0.5, 1.5, 2.5, 3.5, 5, 6.5
+
+
+@pytest.mark.usefixtures("_each_target")
+def test_powers_with_small_exponents(draw, assert_identical):
+    f = fast(lambda x: tuple(x**y for y in EXPONENTS))
+    edges = draw.array([0.0, -0.0, np.inf, -np.inf, np.nan, -1, 1])
+    x = np.concatenate([abs(draw.anything()), draw.uniform(1, 4), abs(draw.subnormal())])[::4]
+    for y, at_edges, actual in zip(EXPONENTS, f(edges), f(x), strict=True):
+        with mp.workprec(120), np.errstate(all="ignore"):
+            assert_identical(at_edges, np.power(edges, np.full_like(edges, y)), edges)
+            expected = draw.array([float(mp.mpf(each) ** y) for each in x.tolist()])
+        assert np.all(floats_apart(actual, expected) <= 4)
+
+
+def test_sums_keep_their_order(draw):
+    """So compensated summation still works."""
+    a, b = draw.uniform(1, 2), draw.uniform(0, 1e-3)
+    np.testing.assert_array_equal(fast(lambda a, b: b - ((a + b) - a))(a, b), b - ((a + b) - a))
 
 
 def test_strict_code_beside_it_keeps_its_bits(draw, assert_identical):

@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from loopwise._codegen import integers
 from loopwise._codegen.llvm_text import FunctionText, Register
+from loopwise._codegen.masks import VectorText
 from loopwise._ir.graph import Constant
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
-from loopwise._ir.types import BOOL, FLOAT32, FLOAT64, DType, Type
+from loopwise._ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Type
 
 Emitter = Callable[..., Register]  # (function, node, *operands)
 
@@ -79,15 +81,26 @@ def _absolute(f: FunctionText, node: Apply, a: Register) -> Register:
     return f.intrinsic("abs", a, "i1 false") if _kind(node) == "i" else a
 
 
+def _vector_bits(f: FunctionText, a: Register) -> int:
+    """Of the registers that hold it, if it is a vector."""
+    return f.vectors.bits if a.lanes and isinstance(f, VectorText) else 0
+
+
 def _truncate_divide(f: FunctionText, node: Apply, a: Register, b: Register) -> Register:
     """The divisors that would trap are replaced, in masked and padding lanes too."""
-    is_zero = f.compare("eq", b, 0)
-    if _kind(node) == "u":
-        quotient = f.binary("udiv", a, f.select(is_zero, b.like(1), b))
+    is_zero, is_signed = f.compare("eq", b, 0), _kind(node) == "i"
+
+    def divided(divisor: Register) -> Register:
+        if _vector_bits(f, a) >= 256 and not isinstance(node.inputs[1], Constant):
+            return integers.quotient(f, a, divisor, is_signed=is_signed)
+        return f.binary("sdiv" if is_signed else "udiv", a, divisor)
+
+    if not is_signed:
+        quotient = divided(f.select(is_zero, b.like(1), b))
     else:
         is_minus_one = f.compare("eq", b, -1)
         divisor = f.select(f.binary("or", is_zero, is_minus_one), b.like(1), b)
-        quotient = f.select(is_minus_one, _negative(f, node, a), f.binary("sdiv", a, divisor))
+        quotient = f.select(is_minus_one, _negative(f, node, a), divided(divisor))
     return f.select(is_zero, a.like(0), quotient)
 
 
@@ -112,6 +125,8 @@ def _cast(f: FunctionText, node: Apply, a: Register) -> Register:
     if source.kind == "f":
         converted = f.convert("fptosi" if target.kind == "i" else "fptoui", a, element)
         return f.define(element, a.lanes, f"freeze {converted}")  # out of range would be poison
+    if (source, target) == (INT64, FLOAT64) and _vector_bits(f, a) == 256:  # AVX lacks this one
+        return integers.to_double(f, a)
     if target.kind == "f":
         return f.convert("sitofp" if source.kind == "i" else "uitofp", a, element)
     return f.convert(("sext" if source.kind == "i" else "zext") if widens else "trunc", a, element)

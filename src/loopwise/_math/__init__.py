@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Container
 
-from loopwise._ir.graph import Region, Var, types_of
+from loopwise._ir.graph import Constant, Region, Var, types_of
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.types import FLOAT16
@@ -34,6 +34,10 @@ def composition(node: Apply, by_reciprocal: Container[Var] = ()) -> Region | Non
 
     The quotients in `by_reciprocal` become products.
     """
+    if node.fast_math and node.primitive is op.power and isinstance(node.inputs[1], Constant):
+        power_with = importlib.import_module(f"{__name__}.fast").power_with
+        if function := power_with(float(node.inputs[1].value)):
+            return subgraph(function, *types_of(node.inputs))
     source, target = node.inputs[0].type.dtype, node.params.get("dtype", node.inputs[0].type.dtype)
     if node.primitive is op.cast and FLOAT16 in (source, target):
         # Not every CPU converts float16, and LLVM would then call a C runtime that we lack.

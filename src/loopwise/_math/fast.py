@@ -1,10 +1,15 @@
 """What `fast_math` puts in place of a primitive. Each is right over the whole range."""
 
+import functools
+from collections.abc import Callable
+
 from loopwise._ir.ops import primitives as op
 from loopwise._math import exponential, logarithm, trigonometric
-from loopwise._math.formats import FORMATS
+from loopwise._math.formats import FORMATS, INFINITY
 from loopwise._math.polynomial import split_polynomial
-from loopwise._math.toolkit import Scalar, bitcast, loosely
+from loopwise._math.toolkit import Scalar, bitcast, cast, loosely, sqrt, where
+
+_MOST_ROUNDINGS = 4
 
 
 def divide(a: Scalar, b: Scalar) -> Scalar:
@@ -18,6 +23,29 @@ def divide(a: Scalar, b: Scalar) -> Scalar:
     smallness = bitcast(~bitcast(b, form.word) & (3 << (form.width - 3)), b.dtype)
     lift = loosely(op.add, loosely(op.multiply, smallness, form.epsilon / 16), 1.0)
     return loosely(op.multiply, a * lift, 1 / (b * lift))
+
+
+@functools.cache
+def power_with(exponent: float) -> Callable[[Scalar, Scalar], Scalar] | None:
+    """`pow` by products or quotients and a root, if those round no more than four times.
+
+    Each step moves the same way from 1, so none leaves the range unless the result does.
+    """
+    if not 0 < abs(exponent) <= _MOST_ROUNDINGS + 1 or (2 * exponent) % 1:
+        return None
+    whole, has_root = int(abs(exponent)), exponent % 1 != 0
+    if whole + 2 * has_root - (exponent > 0) > _MOST_ROUNDINGS:
+        return None
+
+    def power(x: Scalar, _: Scalar) -> Scalar:
+        if has_root:  # then -0 and -inf have the powers of 0 and inf
+            x = where(x == -INFINITY, INFINITY, x + 0.0)
+        result = cast(1, x.dtype)
+        for factor in (x,) * whole + ((sqrt(x),) if has_root else ()):
+            result = result * factor if exponent > 0 else result / factor
+        return result
+
+    return power
 
 
 def exp(x: Scalar) -> Scalar:

@@ -60,7 +60,10 @@ def _with_repeats_carried(loop: Loop) -> list[Node]:
     if not repeats:
         return [loop]
     rest = [node for node in body.nodes if coming.keys().isdisjoint(node.outputs)]
-    used = {*Region([], [*rest, *twins], body.results).uses(), *(coming[x.outputs[0]] for x in repeats)}
+    used = {
+        *Region([], [*rest, *twins], body.results).uses(),
+        *(coming[x.outputs[0]] for x in repeats),
+    }
     carried = [node.outputs[0] for node in repeats if node.outputs[0] in used]
     if cost(repeats) <= _COST_OF_CARRYING * len(carried):
         return [loop]
