@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench fuzz accuracy
+.PHONY: demo test lint bench chart fuzz accuracy
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -18,6 +18,10 @@ lint: .venv/installed-lint
 # `make bench ONLY="throughput kepler"` runs a part.
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# The same run, which also redraws the manual's chart.
+chart: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ONLY) --chart docs/performance.svg
 
 FUZZ_SECONDS ?= 600
 fuzz: .venv/installed-test

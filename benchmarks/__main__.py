@@ -1,12 +1,16 @@
 """Measure loopwise against its peers and its targets, and print the results as Markdown."""
 
 import argparse
+from pathlib import Path
 
 from benchmarks import (
     arrays,
+    chart,
+    choice,
     contenders,
     derivatives,
     hosts,
+    measure,
     memory,
     report,
     scaling,
@@ -16,7 +20,7 @@ from benchmarks import (
 from benchmarks.array_workloads import ARRAY_WORKLOADS
 from benchmarks.workloads import WORKLOADS
 
-JOBS = ("throughput", "derivatives", "hosts", "startup", "memory", "arrays", "scaling")
+JOBS = ("throughput", "choice", "derivatives", "arrays", "startup", "hosts", "memory", "scaling")
 
 
 def main():
@@ -25,7 +29,11 @@ def main():
     parser.add_argument(
         "names", nargs="*", help=f"jobs and workloads, all by default: {', '.join(known)}"
     )
-    names = parser.parse_args().names
+    parser.add_argument(
+        "--chart", type=Path, metavar="PATH", help="draw the leads that were measured, as SVG"
+    )
+    arguments = parser.parse_args()
+    names = arguments.names
     if unknown := [name for name in names if name not in known]:
         parser.error(f"unknown name {unknown[0]!r}; choose from {', '.join(known)}")
     jobs = [name for name in JOBS if name in names] or JOBS
@@ -35,7 +43,13 @@ def main():
         for group in (WORKLOADS, ARRAY_WORKLOADS)
     )
 
-    report.machine()
+    report.paragraph("# Benchmarks")
+    report.paragraph(report.machine())
+    report.paragraph(measure.METHOD)
+    report.paragraph(
+        "A lead is how many times as fast loopwise is as the fastest of "
+        f"{', '.join(contenders.RIVALS)}, unless a peer is named. Targets are in brackets."
+    )
     usable = []
     for contender in contenders.MODULES:
         try:
@@ -46,17 +60,24 @@ def main():
             report.paragraph(f"**{contender} is unusable here, and left out:** {error}")
         else:
             usable.append(contender)
+    usable, leads = tuple(usable), []
 
     if "throughput" in jobs and workloads:
-        throughput.run(workloads, usable)
+        leads += throughput.run(workloads, usable)
+    if "choice" in jobs and workloads:
+        choice.run(workloads, usable)
     if "derivatives" in jobs:
-        derivatives.run(workloads, usable)
-    if "hosts" in jobs:
-        hosts.run(workloads)
+        leads += derivatives.run(workloads, usable)
+    if "arrays" in jobs and programs:
+        leads += arrays.run(programs, usable)
+    if arguments.chart:
+        if not leads:
+            parser.error("nothing to chart; name one of throughput, derivatives and arrays")
+        arguments.chart.write_text(chart.svg(leads), "utf-8")
     if "startup" in jobs and workloads:
         startup.run(workloads, usable)
-    if "arrays" in jobs and programs:
-        arrays.run(programs, usable)
+    if "hosts" in jobs:
+        hosts.run(workloads)
     # These have workloads of their own.
     if "memory" in (names or JOBS):
         memory.run()

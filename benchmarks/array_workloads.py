@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.contenders import RIVALS
 from examples import conjugate_gradients, plasticity
 
 DURATION, STEP_TOLERANCE = 10.0, 1e-6
@@ -55,8 +56,6 @@ def _one_series(rng, size):
     return (rng.normal(size=(1, size)),)
 
 
-_SCAN_TARGETS = {("JAX", "numba", "Dr.Jit"): 0.9}
-
 ARRAY_WORKLOADS = {
     workload.name: workload
     for workload in [
@@ -87,8 +86,8 @@ ARRAY_WORKLOADS = {
             {("JAX",): 3, ("numba",): 2.5},
             tolerance=1e-8,  # each step's size comes from a difference that cancels
         ),
-        ArrayWorkload("scan", "scan", _many_series, 1_000_000, "step", _SCAN_TARGETS),
-        ArrayWorkload("scan-long", "scan", _one_series, 1_000_000, "step", _SCAN_TARGETS),
+        ArrayWorkload("scan", "scan", _many_series, 1_000_000, "step", {RIVALS: 2}),
+        ArrayWorkload("scan-long", "scan", _one_series, 1_000_000, "step", {RIVALS: 0.95}),
         ArrayWorkload(
             "conjugate-gradients",
             "solve",

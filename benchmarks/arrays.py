@@ -5,9 +5,9 @@ import numpy as np
 import loopwise as lw
 from benchmarks import measure, report
 from benchmarks.array_workloads import ARRAY_WORKLOADS
+from benchmarks.chart import Lead
 from benchmarks.contenders.arrays import prepare
 from benchmarks.startup import PROCESSES, SMALL_SIZE
-from benchmarks.throughput import ROUNDS
 from examples import scan
 
 GRADIENT_TARGET = 5
@@ -16,23 +16,9 @@ COMPILE_TARGET_SECONDS = 3
 
 def run(workloads, usable):
     report.paragraph("## Array programs")
-    report.paragraph(
-        f"Nanoseconds for each unit, output allocation included: the minimum of {ROUNDS} rounds."
-    )
-    usable = [*usable, "JAX"]
+    report.paragraph("Nanoseconds for each unit.")
     times = {workload.name: _nanoseconds(workload, usable) for workload in workloads}
-    report.table(
-        [
-            {"workload": each.name, "unit": each.unit}
-            | {
-                name: report.figure(times[each.name][name]) if name in times[each.name] else ""
-                for name in usable
-            }
-            for each in workloads
-        ]
-    )
-    if rows := [row for each in workloads for row in _speedups(each, times[each.name])]:
-        report.table(rows)
+    report.table([_row(workload, times[workload.name], usable) for workload in workloads])
     if "scan-long" in times:
         cost = report.at_most(_gradient_over_value(ARRAY_WORKLOADS["scan-long"]), GRADIENT_TARGET)
         report.paragraph(f"The time of scan-long's gradient over that of its value: {cost}.")
@@ -42,6 +28,7 @@ def run(workloads, usable):
             "Seconds for the first call of plasticity-tangent with an empty cache, the minimum of "
             f"{PROCESSES} fresh processes: {report.under(seconds, COMPILE_TARGET_SECONDS)}."
         )
+    return [Lead.of(each.name, times[each.name], each.peers) for each in workloads]
 
 
 def checked_calls(workload, inputs, peers):
@@ -56,19 +43,17 @@ def checked_calls(workload, inputs, peers):
 def _nanoseconds(workload, usable):
     peers = [peer for peer in workload.peers if peer in usable]
     calls = checked_calls(workload, workload.inputs(), peers)
-    seconds = measure.fastest_in_turn(calls, (), rounds=ROUNDS)
-    return {name: each / workload.size * 1e9 for name, each in seconds.items()}
+    return measure.nanoseconds_each(calls, (), workload.size)
 
 
-def _speedups(workload, times):
+def _row(workload, times, usable):
+    cells = []
     for group, target in workload.targets.items():
-        if present := [peer for peer in group if peer in times]:
-            best = min(present, key=times.get)
-            yield {
-                "workload": workload.name,
-                "against": f"{best}, the best of {len(present)}" if len(present) > 1 else best,
-                "times as fast": report.at_least(times[best] / times["loopwise"], target),
-            }
+        if any(peer in times for peer in group):
+            lead = Lead.of(workload.name, times, group)
+            cells.append(f"{report.at_least(lead.ratio, target)} over {lead.peer}")
+    row = {"Workload": workload.name, "Unit": workload.unit, **report.figures(times, usable)}
+    return row | {"Lead": "; ".join(cells)}
 
 
 def _gradient_over_value(workload):
@@ -77,7 +62,7 @@ def _gradient_over_value(workload):
     expected = scan.energy_gradient_by_hand(scan.states_of(x)[0])
     workload.check(calls["gradient"](x)[1], [expected], "the gradient")
     np.testing.assert_allclose(calls["gradient"](x)[0], calls["value"](x), rtol=1e-11)
-    seconds = measure.fastest_in_turn(calls, (x,), rounds=ROUNDS)
+    seconds = measure.fastest_in_turn(calls, (x,))
     return seconds["gradient"] / seconds["value"]
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from benchmarks import contenders, measure, report
-from benchmarks.throughput import ROUNDS, SIZE
+from benchmarks.chart import Lead
+from benchmarks.throughput import SIZE
 
-OVER_DRJIT_TARGET = 1.5
+LEAD_TARGET = 2
 OVER_TORCH_TARGET = 15
 COST_OF_VALUE_TARGET = 3
 # A derivative can cancel where its value does not, and forward and reverse mode round differently.
@@ -14,20 +15,14 @@ TOLERANCE = 1e-8
 
 def run(workloads, usable):
     if not (workloads := [workload for workload in workloads if workload.is_differentiated]):
-        return
+        return []
     report.paragraph("## Derivatives")
     report.paragraph(
-        f"Nanoseconds an element for the value and every partial derivative of {SIZE:,} elements: "
-        f"the minimum of {ROUNDS} rounds."
+        f"Nanoseconds an element for the value and every partial derivative of {SIZE:,} elements."
     )
     times = {workload.name: _nanoseconds(workload, usable) for workload in workloads}
-    report.table(
-        [
-            {"workload": name} | {contender: report.figure(ns) for contender, ns in row.items()}
-            for name, row in times.items()
-        ]
-    )
-    report.table([{"workload": name} | _ratios(row) for name, row in times.items()])
+    report.table([_row(name, each) for name, each in times.items()])
+    return [Lead.of(f"{name} with its gradient", each) for name, each in times.items()]
 
 
 def check(workload, actual, expected, source):
@@ -39,7 +34,7 @@ def check(workload, actual, expected, source):
 def _nanoseconds(workload, usable):
     from benchmarks.contenders import with_torch  # only now, so that other jobs run without it
 
-    modules = [contenders.load(name) for name in usable if name in ("loopwise", "Dr.Jit")]
+    modules = [contenders.load(name) for name in usable if name in ("loopwise", "Dr.Jit", "JAX")]
     functions = {}
     for module in (*modules, with_torch):
         functions |= module.build_gradients(workload.kernel)
@@ -47,15 +42,19 @@ def _nanoseconds(workload, usable):
     expected = functions["torch"](*inputs)
     for name, function in functions.items():
         check(workload, function(*inputs), expected, name)
-    functions["loopwise, value alone"] = contenders.load("loopwise").build(workload.kernel)
-    seconds = measure.fastest_in_turn(functions, inputs, rounds=ROUNDS)
-    return {name: each / SIZE * 1e9 for name, each in seconds.items()}
+    functions["value"] = contenders.load("loopwise").build(workload.kernel)
+    times = measure.nanoseconds_each(functions, inputs, SIZE)
+    if modes := [time for name, time in times.items() if name.startswith("Dr.Jit")]:
+        times["Dr.Jit"] = min(modes)
+    return times
 
 
-def _ratios(times):
-    ours, row = times["loopwise"], {}
-    if drjit := [time for name, time in times.items() if name.startswith("Dr.Jit")]:
-        row["against Dr.Jit's better mode"] = report.at_least(min(drjit) / ours, OVER_DRJIT_TARGET)
-    row["against torch"] = report.at_least(times["torch"] / ours, OVER_TORCH_TARGET)
-    cost = ours / times["loopwise, value alone"]
-    return row | {"times the value's cost": report.at_most(cost, COST_OF_VALUE_TARGET)}
+def _row(name, times):
+    ours = times["loopwise"]
+    return {
+        "Workload": name,
+        **report.figures(times, ["loopwise", "Dr.Jit", "JAX", "torch"]),
+        "Lead": report.at_least(Lead.of(name, times).ratio, LEAD_TARGET),
+        "Lead over torch": report.at_least(times["torch"] / ours, OVER_TORCH_TARGET),
+        "Time over the value's": report.at_most(ours / times["value"], COST_OF_VALUE_TARGET),
+    }

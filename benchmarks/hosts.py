@@ -3,7 +3,6 @@
 from benchmarks import contenders, measure, report
 from benchmarks.throughput import SIZE
 
-ROUNDS = 15
 CALL_TARGET = 1.15
 BACKWARD_TARGET = 4
 
@@ -13,8 +12,7 @@ def run(workloads):
         return
     report.paragraph("## Hosts")
     report.paragraph(
-        f"The time of a call on {SIZE:,} elements, over that of the call on NumPy's arrays: "
-        f"the minimum of {ROUNDS} rounds."
+        f"The time of a call on {SIZE:,} elements, over that of the call on NumPy's arrays."
     )
     report.table([_row(workload) for workload in workloads])
 
@@ -36,10 +34,10 @@ def _row(workload):
         for name, call in calls.items():
             workload.check(call().__array__(), calls["NumPy"](), name)
         calls["both"] = lambda: torch.autograd.grad(function(*leaves), leaves, ones)
-        seconds = measure.fastest_in_turn(calls, (), rounds=ROUNDS)
+        seconds = measure.fastest_in_turn(calls, ())
     ratios = {name: each / seconds["NumPy"] for name, each in seconds.items()}
     return {
-        "workload": workload.name,
+        "Workload": workload.name,
         **{name: report.at_most(ratios[name], CALL_TARGET) for name in ("torch", "jax.jit")},
         "torch, forward and backward": report.at_most(ratios["both"], BACKWARD_TARGET),
     }

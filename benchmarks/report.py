@@ -1,10 +1,11 @@
 """Markdown on standard output."""
 
 import contextlib
-import os
 import platform
 from importlib import metadata
 from pathlib import Path
+
+from benchmarks import measure
 
 PACKAGES = ("loopwise", "numpy", "llvmlite", "numba", "drjit", "torch", "jax")
 
@@ -14,9 +15,7 @@ def machine():
     for package in PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{package} {metadata.version(package)}")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    paragraph("# Benchmarks")
-    paragraph(f"{_processor()}, {cores} cores, {platform.system()}. {', '.join(versions)}.")
+    return f"{_processor()}, {measure.cores()} cores, {platform.system()}. {', '.join(versions)}."
 
 
 def _processor():
@@ -37,7 +36,8 @@ def paragraph(text):
 
 def table(rows):
     """Print dicts from heading to text, aligned so that they read well in a terminal too."""
-    columns = [[heading, *(row[heading] for row in rows)] for heading in rows[0]]
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    columns = [[heading, *(row.get(heading, "") for row in rows)] for heading in headings]
     for column in columns:
         width = max(map(len, column))
         column[:] = [cell.ljust(width) for cell in column]
@@ -51,17 +51,23 @@ def figure(value):
     )
 
 
+def figures(values, names):
+    return {name: figure(values[name]) if name in values else "" for name in names}
+
+
 def at_least(value, target):
-    return f"{figure(value)} (>= {target:.3g}: {_verdict(value >= target)})"
+    if target is None:
+        return figure(value)
+    return _beside(value, f"≥ {target:.3g}", value >= target)
 
 
 def at_most(value, target):
-    return f"{figure(value)} (<= {target}: {_verdict(value <= target)})"
+    return _beside(value, f"≤ {target:.3g}", value <= target)
 
 
 def under(value, target):
-    return f"{figure(value)} (< {target}: {_verdict(value < target)})"
+    return _beside(value, f"< {target:.3g}", value < target)
 
 
-def _verdict(is_met):
-    return "met" if is_met else "missed"
+def _beside(value, target, is_met):
+    return f"{figure(value)} ({target}{'' if is_met else ', **missed**'})"

@@ -15,58 +15,50 @@ COMPILE_GROWTH_TARGET = 1.5
 
 SLOTS = 100_000, 1_600_000
 SLOT_GROWTH_TARGET = 3  # room for leaving the cache; a copy for each write would make it 16
-ROUNDS = 5
 
 WIDTH, BATCHES = 200, (1000, 20_000)
 
 
 def run():
     report.paragraph("## Scaling")
-    _report_compiling()
-    _report_filling()
-    if not memory.STATUS.exists():
+    results = _compiling() | _filling()
+    if memory.STATUS.exists():
+        results |= _memory()
+    else:
         report.paragraph(f"Memory is not measured: that needs Linux's {memory.STATUS}.")
-        return
+    report.table([{"Measurement": name, "Result": text} for name, text in results.items()])
+
+
+def _memory():
     megabytes, cost = measure.in_fresh_process(long_loop, STEPS, STATE_SIZE)
-    report.paragraph(
-        f"The gradient of a `while_loop` of {STEPS:,} steps over {STATE_SIZE:,} float64, which "
-        f"would take {STEPS * STATE_SIZE * 8e-9:.0f} GB to store, once in a fresh process. "
-        f"MB of peak resident memory: {report.under(megabytes, LOOP_MEMORY_TARGET_MB)}. "
-        f"Time over the forward time: {report.at_most(cost, LOOP_TIME_TARGET)}."
-    )
     few, many = (measure.in_fresh_process(shared_gradient_mib, each, WIDTH) for each in BATCHES)
-    growth = report.under(max(many, 0) - max(few, 0), memory.GROWTH_TARGET_MIB)
-    report.paragraph(
-        f"MiB of peak resident memory for the gradient of a shared {WIDTH} x {WIDTH} matrix: "
-        f"{report.figure(few)} for {BATCHES[0]:,} elements and {report.figure(many)} for "
-        f"{BATCHES[1]:,}, so a growth of {growth}. A copy for each element would take "
-        f"{BATCHES[1] * WIDTH**2 * 8 / 2**20:,.0f}."
-    )
+    loop = f"Gradient of {STEPS:,} steps over {STATE_SIZE:,} float64"
+    shared = f"Gradient of a shared {WIDTH} by {WIDTH} matrix"
+    return {
+        f"{loop} ({STEPS * STATE_SIZE * 8e-9:.0f} GB if stored): peak MB": report.under(
+            megabytes, LOOP_MEMORY_TARGET_MB
+        ),
+        "The same: time over the value's": report.at_most(cost, LOOP_TIME_TARGET),
+        f"{shared}: more MiB for {BATCHES[1]:,} elements than for {BATCHES[0]:,}": report.under(
+            max(many, 0) - max(few, 0), memory.GROWTH_TARGET_MIB
+        ),
+    }
 
 
-def _report_compiling():
+def _compiling():
     def milliseconds(length, trips):
         return min(measure.with_empty_cache(compile_ms, length, trips) for _ in range(2))
 
     base = milliseconds(LENGTHS[0], TRIPS[0])
-    report.paragraph(
-        "Milliseconds to compile the gradient of a loop over a vector, with an empty cache: "
-        f"{report.figure(base)} for {LENGTHS[0]:,} entries and {TRIPS[0]:,} trips."
-    )
     larger = {
         f"{LENGTHS[1]:,} entries": milliseconds(LENGTHS[1], TRIPS[0]),
         f"{TRIPS[1]:,} trips": milliseconds(LENGTHS[0], TRIPS[1]),
     }
-    report.table(
-        [
-            {
-                "with": name,
-                "milliseconds": report.figure(each),
-                "growth": report.at_most(each / base, COMPILE_GROWTH_TARGET),
-            }
-            for name, each in larger.items()
-        ]
-    )
+    sizes = f"{LENGTHS[0]:,} entries and {TRIPS[0]:,} trips"
+    return {f"Compiling a loop's gradient, for {sizes}: ms": report.figure(base)} | {
+        f"The same for {name}, over that": report.at_most(each / base, COMPILE_GROWTH_TARGET)
+        for name, each in larger.items()
+    }
 
 
 def compile_ms(length, trips):
@@ -94,25 +86,15 @@ def reading_the_last(x):
     return slots @ slots
 
 
-def _report_filling():
-    report.paragraph(
-        f"Nanoseconds a slot to fill an array in a loop: the minimum of {ROUNDS} rounds. "
-        "It should not grow with the number of slots."
-    )
-    rows = []
+def _filling():
+    results, sizes = {}, f"time for a slot of {SLOTS[1]:,} over one of {SLOTS[0]:,}"
     for fill in (write_only, reading_the_last):
         calls = {"value": lw.jit(fill), "gradient": lw.grad(lw.jit(fill))}
         few, many = (_nanoseconds_a_slot(fill, calls, slots) for slots in SLOTS)
-        rows += [
-            {
-                "loop": f"{fill.__name__.replace('_', ' ')}, {name}",
-                f"{SLOTS[0]:,} slots": report.figure(few[name]),
-                f"{SLOTS[1]:,} slots": report.figure(many[name]),
-                "growth": report.at_most(many[name] / few[name], SLOT_GROWTH_TARGET),
-            }
-            for name in calls
-        ]
-    report.table(rows)
+        growths = (report.at_most(many[name] / few[name], SLOT_GROWTH_TARGET) for name in calls)
+        name = f"Filling an array, {fill.__name__.replace('_', ' ')}: {sizes}"
+        results[name] = "{}; in its gradient, {}".format(*growths)
+    return results
 
 
 def check_filling(fill, calls, x):
@@ -126,8 +108,7 @@ def check_filling(fill, calls, x):
 def _nanoseconds_a_slot(fill, calls, slots):
     x = np.random.default_rng(0).uniform(0, 1, slots)
     check_filling(fill, calls, x)
-    seconds = measure.fastest_in_turn(calls, (x,), rounds=ROUNDS)
-    return {name: each / slots * 1e9 for name, each in seconds.items()}
+    return measure.nanoseconds_each(calls, (x,), slots)
 
 
 @lw.jit

@@ -8,10 +8,9 @@ from benchmarks.workloads import WORKLOADS
 
 PROCESSES = 3
 SMALL_SIZE = 100
-ROUNDS = 5
-CALLS_IN_A_ROUND = 1000
+CALLS_IN_A_ROUND = {1: 2000, 1000: 50}  # by the number of elements
 
-COLD_TARGET_MS = 300
+COLD_TARGET_MS = 150
 WARM_TARGET_MS = 50
 IMPORT_TARGET_MS = 200
 
@@ -34,7 +33,7 @@ def run(workloads, usable):
     report.paragraph("## Start-up")
     report.paragraph(
         f"Milliseconds to decorate a function and first call it, on {SMALL_SIZE} elements: "
-        f"the minimum of {PROCESSES} fresh processes."
+        f"the minimum of {PROCESSES} fresh processes. numba compiles a `vectorize`."
     )
     report.table([_first_calls(workload, usable) for workload in workloads])
     import_ms = min(float(measure.output_of(TIMED_IMPORT)) for _ in range(PROCESSES))
@@ -42,17 +41,19 @@ def run(workloads, usable):
         "Milliseconds for `import loopwise` after `import numpy`, likewise: "
         f"{report.under(import_ms, IMPORT_TARGET_MS)}."
     )
-    report.paragraph(
-        f"Microseconds a call on arrays of one element: the minimum of {ROUNDS} rounds "
-        f"of {CALLS_IN_A_ROUND:,} calls."
-    )
-    report.table([_one_element_calls(workload, usable) for workload in workloads])
+    report.paragraph("Microseconds for each later call on small arrays, beside `numba.vectorize`.")
+    report.table([_small_calls(workload, usable) for workload in workloads])
+
+
+def _builder(contender):
+    module = contenders.load(contender)
+    return module.build_ufunc if contender == "numba" else module.build
 
 
 def first_call_ms(contender, name):
     workload = WORKLOADS[name]
     inputs = workload.inputs(SMALL_SIZE)
-    build = contenders.load(contender).build
+    build = _builder(contender)
     start = time.perf_counter()
     build(workload.kernel)(*inputs)
     return (time.perf_counter() - start) * 1e3
@@ -68,22 +69,27 @@ def _first_calls(workload, usable):
             cold.append(first_call("loopwise", LOOPWISE_CACHE_DIR=cache))
             warm.append(first_call("loopwise", LOOPWISE_CACHE_DIR=cache))
     row = {
-        "workload": workload.name,
-        "loopwise, empty cache": report.under(min(cold), COLD_TARGET_MS),
-        "loopwise, warm cache": report.under(min(warm), WARM_TARGET_MS),
+        "Workload": workload.name,
+        "First call": report.under(min(cold), COLD_TARGET_MS),
+        "From the disk cache": report.under(min(warm), WARM_TARGET_MS),
     }
     if "numba" in usable:
-        row["numba, no cache"] = report.figure(min(first_call("numba") for _ in range(PROCESSES)))
+        theirs = min(first_call("numba") for _ in range(PROCESSES))
+        row |= {"numba": report.figure(theirs), "Lead": report.at_least(theirs / min(cold), 1)}
     return row
 
 
-def _one_element_calls(workload, usable):
-    functions = {"loopwise": contenders.load("loopwise").build(workload.kernel)}
-    if "numba" in usable:
-        functions["numba.vectorize"] = contenders.load("numba").build_ufunc(workload.kernel)
-    inputs = workload.inputs(1)
-    expected = contenders.load("NumPy").build(workload.kernel)(*inputs)
-    for name, function in functions.items():
-        workload.check(function(*inputs), expected, name)
-    seconds = measure.fastest_in_turn(functions, inputs, rounds=ROUNDS, calls=CALLS_IN_A_ROUND)
-    return {"workload": workload.name} | {k: report.figure(s * 1e6) for k, s in seconds.items()}
+def _small_calls(workload, usable):
+    names = [name for name in ("loopwise", "numba") if name in usable]
+    functions = {name: _builder(name)(workload.kernel) for name in names}
+    row = {"Workload": workload.name}
+    for size, calls in CALLS_IN_A_ROUND.items():
+        inputs = workload.inputs(size)
+        expected = contenders.load("NumPy").build(workload.kernel)(*inputs)
+        for name, function in functions.items():
+            workload.check(function(*inputs), expected, name)
+        seconds = measure.fastest_in_turn(functions, inputs, calls=calls)
+        row |= {f"{name}, {size:,}": report.figure(each * 1e6) for name, each in seconds.items()}
+        if "numba" in seconds:
+            row[f"Lead, {size:,}"] = report.at_least(seconds["numba"] / seconds["loopwise"], 1)
+    return row

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.contenders import RIVALS
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -13,13 +15,19 @@ class Workload:
     kernel: str  # the function's name in `kernels`, and in each contender that has its own
     draw: Callable[[np.random.Generator, int], tuple[np.ndarray, ...]]
     tolerance: float = 1e-11
-    has_speed_targets: bool = False
+    lead: float | None = None  # how many times as fast as the fastest rival loopwise should be
+    is_headline: bool = False  # one of the four that the means are taken over
     is_differentiated: bool = False
+    chaotic_share: float = 0  # of the elements, whose result one rounding can change altogether
+    peers: tuple[str, ...] = ("NumPy", *RIVALS)  # the first is what the others are checked against
 
     def inputs(self, size):
         return self.draw(np.random.default_rng(0), size)
 
-    def check(self, actual, expected, source):
+    def check(self, actual, expected, source, may_fuse=False):
+        """Code that may fuse a product with a sum is excused the chaotic elements."""
+        if may_fuse and np.mean(actual != expected) <= self.chaotic_share:
+            return
         np.testing.assert_allclose(
             actual,
             expected,
@@ -66,13 +74,20 @@ def _relu3(rng, size):
 WORKLOADS = {
     workload.name: workload
     for workload in [
-        Workload("cel", "cel", _cel, has_speed_targets=True, is_differentiated=True),
-        Workload("kepler", "kepler", _kepler, has_speed_targets=True, is_differentiated=True),
+        Workload("cel", "cel", _cel, lead=0.95, is_headline=True, is_differentiated=True),
+        Workload("kepler", "kepler", _kepler, lead=0.95, is_headline=True, is_differentiated=True),
         # Dr.Jit's lgamma is off by up to 6e-11.
-        Workload("gammainc", "gammainc", _gammainc, tolerance=1e-10, has_speed_targets=True),
-        Workload("mandelbrot", "mandelbrot", _shuffled_grid, has_speed_targets=True),
-        Workload("mandelbrot-ordered", "mandelbrot", _grid),
-        Workload("relu3", "relu3", _relu3),
+        Workload("gammainc", "gammainc", _gammainc, tolerance=1e-10, lead=2, is_headline=True),
+        Workload(
+            "mandelbrot",
+            "mandelbrot",
+            _shuffled_grid,
+            lead=3.5,
+            is_headline=True,
+            chaotic_share=1e-4,
+        ),
+        Workload("mandelbrot-ordered", "mandelbrot", _grid, chaotic_share=1e-4),
+        Workload("relu3", "relu3", _relu3, lead=0.85),
         Workload("kepler-float32", "kepler_float32", _kepler_float32, tolerance=1e-5),
     ]
 }

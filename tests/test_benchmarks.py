@@ -1,11 +1,13 @@
 """The benchmarks compute what they claim to. Nothing here is timed."""
 
+from xml.etree import ElementTree
+
 import mpmath
 import numpy as np
 import pytest
 
 import loopwise as lw
-from benchmarks import arrays, contenders, derivatives, scaling
+from benchmarks import arrays, chart, contenders, derivatives, report, scaling
 from benchmarks.array_workloads import ARRAY_WORKLOADS
 from benchmarks.contenders import with_torch
 from benchmarks.workloads import WORKLOADS
@@ -61,6 +63,24 @@ def test_loopwise_and_numpy_agree(workload):
     workload.check(compute("loopwise", workload, inputs), expected, "loopwise")
 
 
+@pytest.mark.parametrize("name", [name for name, each in WORKLOADS.items() if "JAX" in each.peers])
+def test_jax_and_numpy_agree(name):
+    workload = WORKLOADS[name]
+    inputs = workload.inputs(2000)
+    expected = compute("NumPy", workload, inputs)
+    workload.check(compute("JAX", workload, inputs), expected, "JAX", may_fuse=True)
+
+
+def test_fusing_excuses_only_a_few_elements():
+    expected = np.zeros(100_000, int)
+    few, many = expected.copy(), expected.copy()
+    few[0] = many[::100] = 1
+    WORKLOADS["mandelbrot"].check(few, expected, "fused", may_fuse=True)
+    for actual, may_fuse in [(few, False), (many, True)]:
+        with pytest.raises(AssertionError):
+            WORKLOADS["mandelbrot"].check(actual, expected, "wrong", may_fuse)
+
+
 @every_workload
 def test_results_match_an_independent_oracle(workload):
     inputs = workload.inputs(36)
@@ -72,19 +92,20 @@ def test_results_match_an_independent_oracle(workload):
         workload.check(actual, np.array([float(x) for x in exact], actual.dtype), contender)
 
 
+@pytest.mark.parametrize("contender", ["loopwise", "JAX"])
 @pytest.mark.parametrize("name", ["cel", "kepler"])
-def test_gradients_match_torch_autograd(name):
+def test_gradients_match_torch_autograd(name, contender):
     workload = WORKLOADS[name]
     inputs = workload.inputs(500)
-    (ours,) = contenders.load("loopwise").build_gradients(name).values()
+    (ours,) = contenders.load(contender).build_gradients(name).values()
     (theirs,) = with_torch.build_gradients(name).values()
-    derivatives.check(workload, ours(*inputs), theirs(*inputs), "loopwise")
+    derivatives.check(workload, ours(*inputs), theirs(*inputs), contender)
 
 
 @pytest.mark.parametrize("workload", ARRAY_WORKLOADS.values(), ids=list(ARRAY_WORKLOADS))
 def test_array_programs_agree_with_a_peer(workload):
-    """The first is one that the tests have installed."""
-    arrays.checked_calls(workload, workload.inputs(150), workload.peers[:1])
+    installed = [peer for peer in workload.peers if peer not in contenders.OPTIONAL]
+    arrays.checked_calls(workload, workload.inputs(150), installed)
 
 
 @pytest.mark.parametrize("fill", [scaling.write_only, scaling.reading_the_last])
@@ -101,3 +122,24 @@ def test_the_long_loops_gradient_matches_its_closed_form():
 def test_the_shared_gradient_matches_its_closed_form():
     x, weights = np.linspace(0, 3, 50), np.random.default_rng(0).normal(0, 0.1, (20, 20))
     scaling.check_response(scaling.response_gradient(x, weights), x, weights)
+
+
+def test_a_lead_is_over_the_fastest_rival():
+    times = {"loopwise": 2, "fast_math": 1, "masked": 3, "NumPy": 4, "numba": 9, "JAX": 6}
+    assert chart.Lead.of("any", times) == ("any", "JAX", 3, 6)
+
+
+def test_only_a_missed_target_says_so():
+    met = [report.at_least(2, 2), report.at_most(2, 2), report.under(1, 2)]
+    missed = [report.at_least(1.999, 2), report.at_most(2.001, 2), report.under(2, 2)]
+    assert ["missed" in each for each in met + missed] == [False] * 3 + [True] * 3
+
+
+def test_the_charts_bars_run_from_one_to_their_leads():
+    leads = [chart.Lead("a & b", "numba", 4, 7), chart.Lead("slow", "JAX", 0.5)]
+    root = ElementTree.fromstring(chart.svg(leads))
+    at = {each.text: float(each.get("x")) for each in root.iterfind("{*}text")}
+    ticks = [at[f"{ratio}\N{MULTIPLICATION SIGN}"] for ratio in (1, 4, 0.5, 1)]
+    bars = [(float(e.get("x")), float(e.get("width"))) for e in root.findall("{*}rect")[-2:]]
+    assert [end for x, width in bars for end in (x, x + width)] == pytest.approx(ticks, abs=0.2)
+    assert {"a & b", "numba", "4.00"} <= set(at)

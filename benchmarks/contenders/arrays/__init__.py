@@ -8,9 +8,7 @@ import importlib
 
 from benchmarks import contenders
 
-MODULES = contenders.MODULES | {"JAX": "with_jax"}
-
 
 def prepare(contender, workload, inputs):
-    module = importlib.import_module(f"{__name__}.{MODULES[contender]}")
+    module = importlib.import_module(f"{__name__}.{contenders.MODULES[contender]}")
     return getattr(module, workload.program)(*inputs)
