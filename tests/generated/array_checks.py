@@ -149,7 +149,7 @@ ROUTES = {
 }
 
 
-def check_gradients(case, backend, route, order, kinds=tuple(GRADIENTS)):
+def check_gradients(case, backend, route, order, kinds):
     """Each kind agrees with the oracle along its line, and with the first kind in every entry."""
     if not (passing := passing_of(array_oracle.outcomes(case))):
         return

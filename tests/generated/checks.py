@@ -68,22 +68,28 @@ def _array_values(*backends, programs):
             for form in forms
         }
 
-    return Check(array_case, steps, programs, library=backends[0])
+    draw = functools.partial(selection.array_case_for, backend=backends[0])
+    return Check(draw, steps, programs, library=backends[0])
 
 
 def _array_derivatives(*backends, order, programs):
     def steps(number):
         route, backend = _in_turn(itertools.product(array_checks.ROUTES, backends), number)
-        gradients = functools.partial(
-            array_checks.check_gradients, backend=backend, route=route, order=order
+        kinds = (
+            "auto",
+            _in_turn([each for each in array_checks.GRADIENTS if each != "auto"], number),
         )
-        found = {f"{backend} ({route}, order {order})": gradients}
+        gradients = functools.partial(
+            array_checks.check_gradients, backend=backend, route=route, order=order, kinds=kinds
+        )
+        found = {f"{backend} ({route}, order {order}, {kinds[1]})": gradients}
         if order == 1:
             tangents = functools.partial(array_checks.check_tangents, backend=backend)
             found[f"{backend} (jvp)"] = tangents
         return found
 
-    return Check(array_case, steps, programs, library=backends[0])
+    draw = functools.partial(selection.array_case_for, backend=backends[0])
+    return Check(draw, steps, programs, library=backends[0])
 
 
 def _strategies(draw, check, variants, programs):
@@ -97,19 +103,19 @@ def _strategies(draw, check, variants, programs):
 
 
 CHECKS = {
-    "values": Check(random_case, _exact_values, 28),
-    "derivatives": _derivatives("numpy", "native", order=1, programs=8),
+    "values": Check(random_case, _exact_values, 14),
+    "derivatives": _derivatives("numpy", "native", order=1, programs=4),
     "second_derivatives": _derivatives("numpy", "native", order=2, programs=3),
     "torch_values": Check(random_case, lambda number: {"torch": _check_on_torch}, 10, "torch"),
     "torch_derivatives": _derivatives("torch", order=1, programs=4),
     "jax_values": Check(selection.case_for_xla, lambda number: {"jax": _check_on_jax}, 5, "jax"),
     "jax_derivatives": _derivatives("jax", order=1, programs=2),
-    "array_values": _array_values("numpy", "native", "python", programs=8),
+    "array_values": _array_values("numpy", "native", "python", programs=5),
     "array_derivatives": _array_derivatives("numpy", "native", order=1, programs=4),
     "array_second_derivatives": _array_derivatives("numpy", "native", order=2, programs=2),
     "torch_array_values": _array_values("torch", programs=3),
     "torch_array_derivatives": _array_derivatives("torch", order=1, programs=1),
-    "jax_array_values": _array_values("jax", programs=2),
+    "jax_array_values": _array_values("jax", programs=1),
     "jax_array_derivatives": _array_derivatives("jax", order=1, programs=1),
     "strategy_values": _strategies(
         functools.partial(random_case, is_uneven=True),

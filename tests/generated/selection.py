@@ -7,6 +7,7 @@ from random import Random
 import numpy as np
 
 from generated import dual_oracle
+from generated.array_programs import array_case
 from generated.cases import random_case, smooth_case
 from generated.dual_rules import RULES
 from generated.trees import FIXED, node
@@ -29,6 +30,12 @@ def case_for_xla(number):
         outcomes = dual_oracle.dual_outcomes(_probed(case), RULES["jax"], order=0)
         if sum(isinstance(each, tuple) for each in outcomes.values()) >= PROBED_ELEMENTS / 2:
             return case
+
+
+def array_case_for(number, backend):
+    return (
+        next(_candidates(array_case, number, backend)) if backend == "jax" else array_case(number)
+    )
 
 
 def case_for_derivatives(number, backend, order):
