@@ -125,6 +125,10 @@ def _kernel(triple: str) -> FunctionText:
             direct = f.offset(f.word(operand, Operand.ADDRESS, "ptr"), "i8", distance)
             f.set_word(tiles, number, f.select(is_staged, tile, direct))
             with f.when(f.binary("and", is_staged, f.compare("slt", number, inputs))):
+                # What lay on the stack would be subnormal or huge, and so slow in idle lanes.
+                with f.when(f.invert(is_whole)):
+                    size = f.binary("mul", lanes, 8)
+                    f.call_void("@llvm.memset", tile, Register("i8", "0"), size, _FALSE)
                 f.call_void("@transfer", context, operand, tile, first, count, _FALSE)
         done = f.call("i64", "@run_tile", context, tiles, first, count, worker)
         with f.count(inputs, operands) as number:
