@@ -153,7 +153,7 @@ f = make(10.0)
         "SCALE = np.float64(3)",
         "TABLE[1] = 9",
         "TABLE = np.array([5, 6, 7])",
-        "TABLE.dtype = np.int64",
+        "TABLE = TABLE.view(np.int64)",
         "CONFIG['k'] = 4.0",
         "CONFIG = {'k': 8}",
         "holder.dt = 0.25",
@@ -272,6 +272,17 @@ def test_repeated_calls_earn_a_better_strategy():
     same(warmed(halvings, x), exponents)
 
 
+def test_a_kernel_has_plans_of_its_own_for_other_hosts():
+    torch = pytest.importorskip("torch")
+    f = lw.elementwise(lambda a, b: a * a * b)
+    for rows in (5, 6, 7, 6, 5, 1, 4):
+        a = torch.arange(rows * 2.0).reshape(rows, 2).requires_grad_()
+        b = torch.tensor([3.0, 4.0], requires_grad=True)
+        by_a, by_b = torch.autograd.grad(f(a, b).sum(), (a, b))
+        assert torch.equal(by_a, 2 * a * b) and torch.equal(by_b, (a * a).sum(0))
+        assert torch.equal(f(torch.tensor(rows), 2), torch.tensor(2 * rows * rows))
+
+
 def test_nothing_leaks():
     table = np.array([1.0, 2.0])
 
@@ -334,7 +345,9 @@ def test_memory_is_used_again_only_once_no_view_is_left():
     address = f(x, 2.0).ctypes.data
     assert f(x, 3.0).ctypes.data == address
     assert (view == 1).all()
+    view.base.flags.writeable = view.flags.writeable = False
+    view.base.flags.writeable = view.flags.writeable = True
     results = [f(x, float(k)) for k in range(12)]
     assert [each[-1] for each in results] == list(range(12))
     del results
-    assert 0 < sum(block.size for block in recycling._spare) <= recycling.MOST_HELD
+    assert 0 < sum(map(len, recycling._spare)) <= recycling.MOST_HELD

@@ -3,13 +3,18 @@ import ctypes.util
 import os
 import platform
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import loopwise as lw
-from loopwise._backends.native import pool
+from loopwise._backends.native import llvm, pool
+from loopwise._backends.native.target import Target
+from loopwise._codegen.entry import entry_text
+from loopwise._codegen.runtime import runtime_text
+from loopwise._codegen.scheduler import scheduler_text
 from support import run_script
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -71,6 +76,52 @@ def test_concurrent_callers():
     shared = lw.elementwise(lambda x: x * x)
     with ThreadPoolExecutor(4) as executor:
         assert all(executor.map(job, range(40)))
+
+
+def test_helpers_are_shared_by_callers_of_brief_work():
+    """Jobs are begun, taken back and slept through, in every order."""
+
+    def job(seed):
+        generator = np.random.default_rng(seed)
+        f = logistic.with_options(threads=2 + seed)
+        for _ in range(300):
+            start = generator.integers(x.size - 500)
+            if not np.array_equal(f(x[start:], 40), expected[start:]):
+                return False
+            time.sleep(generator.choice([0, 0, 1e-5, 2e-4]))
+        return True
+
+    x = expected = np.random.default_rng(0).random(20_000)
+    for _ in range(40):
+        expected = 3.9 * expected * (1 - expected)
+    with ThreadPoolExecutor(3) as executor:
+        assert all(executor.map(job, range(3))) and job(0)
+
+
+def test_exit_while_a_daemon_thread_is_calling(tmp_path):
+    script = """
+    import threading
+
+    def spin():
+        while True:
+            collatz(n[:3000])
+            calls.release()
+
+    calls = threading.Semaphore(0)
+    threading.Thread(target=spin, daemon=True).start()
+    print(all(calls.acquire() for _ in range(300)))
+    """
+    assert run_script(tmp_path, COLLATZ + script) == "True"
+
+
+@pytest.mark.parametrize(
+    "triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin", "x86_64-pc-windows-msvc"]
+)
+def test_the_code_around_kernels_compiles_for_other_systems(triple):
+    other = Target(triple, "generic")
+    assert llvm.object_code(runtime_text(triple), other, is_hasty=True)
+    assert llvm.object_code(scheduler_text(triple), other)
+    assert llvm.object_code(entry_text(), other)
 
 
 @posix_only

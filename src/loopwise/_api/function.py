@@ -68,7 +68,7 @@ class Function(StandIn):
         return MethodType(self._py_func, *self._receiver) if self._receiver else self._py_func
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_in_dynamo():
+        if "torch.compiler" not in sys.modules or not is_in_dynamo():  # the first is quicker
             enter = self._programs.shortcuts.enter
             result = enter(args, kwargs, self._settings, self._receiver, False)
             if result is not NotImplemented:

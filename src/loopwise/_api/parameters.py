@@ -20,7 +20,7 @@ from loopwise._syntax.guards import ArrayType
 from loopwise._syntax.objects import StandIn
 from loopwise._syntax.outside import Numbers
 from loopwise._trace.scalars import Kind
-from loopwise._trees import LEAF, Layout, Structure, flatten
+from loopwise._trees import LEAF, Layout, Structure, flatten, is_record, is_tuple
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -159,6 +159,10 @@ def _code_id(function: Any) -> int:
     return id(function.__code__ if isinstance(function, FunctionType) else type(function))
 
 
+def _is_foreign_array(value: Any) -> bool:
+    return hosts.host_of(value) is not None and not is_record(value) and not is_tuple(value)
+
+
 class Arguments:
     """One call's arguments, as arrays to batch over and roots to read everything else from."""
 
@@ -207,7 +211,7 @@ class Arguments:
         self.key = (*self._key, *self.cores, self.functions)
 
     def _add(self, argument: Any, path: str) -> Structure:
-        if type(argument) in (np.ndarray, float, int):
+        if type(argument) in (np.ndarray, float, int) or _is_foreign_array(argument):
             structure = LEAF
             self._add_leaf(argument, path)
         else:

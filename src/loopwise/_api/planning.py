@@ -209,7 +209,7 @@ def _fetch(writer: Writer, holder: Held, step: Step, raises: bool) -> int:
     elif (
         fetch is guards.global_variable
         and type(value) is FunctionType
-        and type(value.__globals__) is type(value.__builtins__) is dict
+        and all(type(getattr(value, name)) is dict for name in ("__globals__", "__builtins__"))
     ):
         found = namespace("__globals__")
         if key not in value.__globals__:

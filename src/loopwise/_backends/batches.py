@@ -12,7 +12,6 @@ from loopwise._backends import recycling
 from loopwise._backends.interface import Array, Batch
 from loopwise._ir.types import DType, Shape
 
-_ALIGNMENT = 64  # a cache line, and what XLA needs to take a buffer over without a copy
 _WORTH_ALIGNING = 4096
 WORTH_RECYCLING = 2**18
 
@@ -51,8 +50,8 @@ def empty(shape: Shape, dtype: DType) -> Array:
         return np.empty(shape, dtype)
     if size >= WORTH_RECYCLING:
         return recycling.empty(shape, dtype, size)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    memory = np.empty(size + recycling.ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % recycling.ALIGNMENT)
 
 
 def prepare(
