@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 ULPS = {"pow": 4, "tan": 4, "erfc": 4, "gamma": 10, "lgamma": 10}
-QUICKER = {"exp", "log", "sin", "cos"}  # `fast_math` has forms of its own
+QUICKER = {"exp": 2, "log": 2, "sin": 2, "cos": 2, "tanh": 4}  # the ulps of `fast_math`'s own forms
 
 # mpmath would spend its time on the exponents of results that have long left the range of floats.
 FAR = 2000
@@ -90,7 +90,8 @@ def assert_accurate(native, draw):
         rows = zip(results.tolist(), *(column.tolist() for column in columns), strict=True)
         with mp.workprec(120):
             error, arguments = max((ulps_off(name, y, xs, draw.info), xs) for y, *xs in rows)
-        assert error <= ULPS.get(name, 2), f"{name} is {error:.2f} ulp off at {arguments}"
+        allowed = QUICKER[name] if fast_math else ULPS.get(name, 2)
+        assert error <= allowed, f"{name} is {error:.2f} ulp off at {arguments}"
         if name in QUICKER and not fast_math:
             check(name, *groups, fast_math=True)
 

@@ -26,7 +26,7 @@ _MODULES = {
     "gamma": (op.gamma, op.lgamma),
 }
 COMPOSED = {primitive: module for module, held in _MODULES.items() for primitive in held}
-_QUICKER = op.exp, op.log, op.sin, op.cos
+_QUICKER = op.exp, op.log, op.sin, op.cos, op.tanh
 
 
 def composition(node: Apply, by_reciprocal: Container[Var] = ()) -> Region | None:

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 
 from loopwise._ir.ops import primitives as op
-from loopwise._math import exponential, logarithm, trigonometric
+from loopwise._math import exponential, hyperbolic, logarithm, trigonometric
 from loopwise._math.formats import FORMATS, INFINITY
 from loopwise._math.polynomial import split_polynomial
-from loopwise._math.toolkit import Scalar, bitcast, cast, loosely, sqrt, where
+from loopwise._math.toolkit import Scalar, bitcast, cast, copysign, loosely, sqrt, where
 
 _MOST_ROUNDINGS = 4
 
@@ -54,6 +54,12 @@ def exp(x: Scalar) -> Scalar:
 
 def log(x: Scalar) -> Scalar:
     return logarithm.log(x, split_polynomial)
+
+
+def tanh(x: Scalar) -> Scalar:
+    """One quotient serves near zero too."""
+    excess = hyperbolic.exp_of_double(abs(x), -1.0)
+    return copysign(excess / (excess + 2), x)
 
 
 def sin(x: Scalar) -> Scalar:

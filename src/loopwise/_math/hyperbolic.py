@@ -32,15 +32,19 @@ def tanh(x: Scalar) -> Scalar:
     a = abs(x)
     square = a * a
     series = fma(a * square, shallow_polynomial(square, TANH[x.dtype]), a)
-
-    # With a = n log(2) / 2 + h, e**(2 a) is 2**n (1 + 2 h + h**2 Q(h)). The rounding of log(2)
-    # grows with n, and its effect on the result falls with 2**-n.
-    bounded = at_most(a, FORMATS[x.dtype].fraction_bits / 2)
-    n, word = nearest_integer(bounded, 2 / LOG_2)
-    h, power = fma(n, -LOG_2 / 2, bounded), power_of_two(word, x.dtype)
-    curve = shallow_polynomial(h, tuple(c * 2.0**k for k, c in enumerate(EXP[x.dtype], 2)))
-    saturating = 1 - 2 / fma(power * (h * h), curve, fma(2 * power, h, power + 1))
+    saturating = 1 - 2 / exp_of_double(a, 1.0)
     return copysign(where(a < TANH_SERIES_LIMIT, series, saturating), x)
+
+
+def exp_of_double(a: Scalar, offset: float) -> Scalar:
+    """`e**(2 a) + offset` for `a >= 0`, as far out as `tanh` needs it."""
+    # With a = n log(2) / 2 + h, e**(2 a) is 2**n (1 + 2 h + h**2 Q(h)). The rounding of log(2)
+    # grows with n, and its effect on tanh falls with 2**-n.
+    bounded = at_most(a, FORMATS[a.dtype].fraction_bits / 2)
+    n, word = nearest_integer(bounded, 2 / LOG_2)
+    h, power = fma(n, -LOG_2 / 2, bounded), power_of_two(word, a.dtype)
+    curve = shallow_polynomial(h, tuple(c * 2.0**k for k, c in enumerate(EXP[a.dtype], 2)))
+    return fma(power * (h * h), curve, fma(2 * power, h, power + offset))
 
 
 def asinh(x: Scalar) -> Scalar:
