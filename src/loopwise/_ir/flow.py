@@ -69,3 +69,12 @@ def with_regions(node: Node, change: Callable[[Region], Region]) -> Node:
     if isinstance(node, Branch):
         return replace(node, if_true=change(node.if_true), if_false=change(node.if_false))
     return replace(node, body=change(node.body)) if isinstance(node, Loop | Call | Map) else node
+
+
+def with_loops(region: Region, change: Callable[[Loop], list[Node]]) -> Region:
+    """With other nodes in place of each loop, the innermost first."""
+    nodes: list[Node] = []
+    for node in region.nodes:
+        node = with_regions(node, lambda inner: with_loops(inner, change))
+        nodes += change(node) if isinstance(node, Loop) else [node]
+    return replace(region, nodes=nodes)

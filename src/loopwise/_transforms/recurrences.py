@@ -7,7 +7,7 @@ the same `x` again at the top of the next trip.
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from loopwise._ir.flow import cost, with_regions
+from loopwise._ir.flow import cost, with_loops
 from loopwise._ir.graph import Node, Region, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
@@ -20,15 +20,7 @@ _TWINS = {op.sin: op.cos, op.cos: op.sin, op.sinh: op.cosh, op.cosh: op.sinh}
 
 
 def carry_repeats(program: Region) -> Region:
-    return verified(_in_region(program))
-
-
-def _in_region(region: Region) -> Region:
-    nodes: list[Node] = []
-    for node in region.nodes:
-        node = with_regions(node, _in_region)
-        nodes += _with_repeats_carried(node) if isinstance(node, Loop) else [node]
-    return replace(region, nodes=nodes)
+    return verified(with_loops(program, _with_repeats_carried))
 
 
 def _key(node: Apply, primitive: Primitive | None, inputs: Sequence[Value]) -> Hashable:

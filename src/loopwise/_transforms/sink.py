@@ -5,7 +5,7 @@ Otherwise it would run on every trip at which any lane leaves.
 
 from dataclasses import replace
 
-from loopwise._ir.flow import cost, with_regions
+from loopwise._ir.flow import cost, with_loops
 from loopwise._ir.graph import Node, Region, Undefined, Value, Var
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Loop
@@ -13,15 +13,7 @@ from loopwise._ir.verifier import verified
 
 
 def sink(program: Region) -> Region:
-    return verified(_in_region(program))
-
-
-def _in_region(region: Region) -> Region:
-    nodes: list[Node] = []
-    for node in region.nodes:
-        node = with_regions(node, _in_region)
-        nodes += _out_of(node) if isinstance(node, Loop) else [node]
-    return replace(region, nodes=nodes)
+    return verified(with_loops(program, _out_of))
 
 
 def _out_of(loop: Loop) -> list[Node]:

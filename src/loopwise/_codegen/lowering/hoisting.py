@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from loopwise._codegen.memory import Access, Load
 from loopwise._codegen.work import is_rare
-from loopwise._ir.flow import cost, with_regions
+from loopwise._ir.flow import cost, with_loops, with_regions
 from loopwise._ir.graph import TRUE, Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
@@ -18,15 +18,7 @@ _ARITHMETIC = op.add, op.subtract, op.multiply, op.fma
 
 
 def hoist(program: Region) -> Region:
-    return verified(_in_region(program))
-
-
-def _in_region(region: Region) -> Region:
-    nodes: list[Node] = []
-    for node in region.nodes:
-        node = with_regions(node, _in_region)
-        nodes += _out_of(node) if isinstance(node, Loop) else [node]
-    return replace(region, nodes=nodes)
+    return verified(with_loops(program, _out_of))
 
 
 def _out_of(loop: Loop) -> list[Node]:
