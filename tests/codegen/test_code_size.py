@@ -108,3 +108,25 @@ def test_long_straight_code_is_cut_into_blocks(cpu):
         assert "callbr" in explanation.llvm and explanation.asm
     if cpu is None:
         np.testing.assert_array_equal(compiled(x), list(map(f, x)))
+
+
+def halved(v, limit):
+    while v > limit:
+        v /= 2
+    return v
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_comprehension_within_control_flow(backend):
+    def f(x, limit):
+        for _ in range(3):
+            if x[0] > limit:
+                x = np.array([halved(v, limit) + x[-1] for v in x])
+        return x
+
+    compiled = lw.blockwise("(n),()->(n)", backend=backend)(f)
+    x, limit = RANDOM.random((19, 40)), RANDOM.uniform(0.1, 1, 19)
+    np.testing.assert_array_equal(compiled(x, limit), list(map(f, x, limit)))
+    # It is linear in x, wherever it has a derivative.
+    value, tangent = lw.jvp(lambda x: compiled(x, limit), (x,), (x,))
+    np.testing.assert_array_equal(tangent, value)

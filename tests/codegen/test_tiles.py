@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from loopwise._backends.native import target
 
 
 def forwards(x):
@@ -151,3 +152,18 @@ def test_counter_that_leaves_its_core(scale, shift, first):
 
     with pytest.raises(IndexError, match=f"index {first} is out"):
         f(series((19, 140)))
+
+
+@pytest.mark.parametrize(
+    "cpu",
+    [
+        ("aarch64-unknown-linux-gnu", "generic"),
+        ("x86_64-unknown-linux-gnu", "x86-64"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"),
+    ],
+)
+def test_scan_moves_whole_vectors_on_any_cpu(cpu):
+    with target.compiling_for(target.Target(*cpu)):
+        explanation = lw.blockwise("(n)->(n)")(forwards).explain(series((64, 131)))
+        assert "load <4 x double>" in explanation.llvm and explanation.asm
+        assert "store double" not in explanation.llvm

@@ -258,8 +258,13 @@ def _copy() -> FunctionText:
             if size > 1:
                 item = f.select(is_swapped, f.intrinsic("bswap", item), item)
             f.store(f.offset(target, "i8", f.binary("mul", n, target_stride)), item)
-    with f.when(f.compare("eq", item_size, 0)), f.count(0, count) as n:
-        f.set_word(target, n, f.offset(source, "i8", f.binary("mul", n, source_stride)))
+    with f.when(f.compare("eq", item_size, 0)):  # the addresses of cores, eight at a time
+        whole = f.binary("and", count, -8)
+        for lanes, start, stop in ((8, i64(0), whole), (0, whole, count)):
+            distances = f.binary("mul", f.iota("i64", lanes), f.spread(source_stride, lanes))
+            with f.count(start, stop, max(lanes, 1)) as n:
+                first = f.offset(source, "i8", f.binary("mul", n, source_stride))
+                f.set_word(target, n, f.offset(first, "i8", distances))
     f.do("ret void")
     return f
 

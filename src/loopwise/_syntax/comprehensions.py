@@ -17,7 +17,10 @@ from loopwise._syntax.frame import Comprehension, Frame, Variables, comprehensio
 from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
 from loopwise._trace import shaping
 from loopwise._trace.scalars import Traced, blame, wrap
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import from_graph, gathered, graph_value
+
+_LONGEST_OVER_AN_ARRAY = 32  # items that are unrolled
 
 
 class Generator(iteration.Lazy):
@@ -81,7 +84,9 @@ def for_array(node: ast.ListComp, frame: Frame) -> Any:
     is_concrete = type(iterable) is np.ndarray and iterable.ndim > 0
     sequence = None if is_concrete else iteration.as_indexed(iterable)
     length = len(iterable) if is_concrete else sequence.length if sequence else 0
-    is_long = isinstance(length, int) and LONGEST_EXACT_SERIES < length < iteration.ENDLESS
+    # Anything else may give Python's own integers, whose powers are only exact if unrolled.
+    most = _LONGEST_OVER_AN_ARRAY if isinstance(iterable, TracedArray) else LONGEST_EXACT_SERIES
+    is_long = isinstance(length, int) and most < length < iteration.ENDLESS
     step = Var(Type(INT64))
 
     def element() -> Value:
