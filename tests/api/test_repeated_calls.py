@@ -109,6 +109,36 @@ def test_keywords_and_defaults():
         f(X, nonsense=1)
 
 
+def test_out():
+    f = lw.elementwise(lambda x: (x + 1, x * 2))
+    memory = np.zeros(13)
+    x, first, second = np.arange(6.0), memory[:6], memory[7:]
+    result = warmed(f, x, out=(first, second))
+    assert result[0] is first and result[1] is second
+    same(memory, np.array([*(x + 1), 0, *(x * 2)]))
+    assert is_short(f, x[:5] * 3, out=(first[:5], second[:5]))
+    same(first, np.array([1.0, 4, 7, 10, 13, 6]))
+    same(f(memory[1:7], out=(first, second))[1], np.array([8.0, 14, 20, 26, 12, 0]))
+    same(f(x, out=(first, np.empty(6, "f4")))[1], (x * 2).astype("f4"))
+    same(f(x, out=(None, second))[0], x + 1)
+    same(f(x[:1], out=(first, second))[0], np.ones(6))
+    warmed(f, x, out=(first, second))
+    with pytest.raises(ValueError, match="broadcast"):
+        f(x, out=(first, second[:5]))
+    second.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        f(x, out=(first, second))
+
+    g, cell = lw.elementwise(lambda x: x + 1), np.zeros(())
+    assert warmed(g, 2.0, out=cell) is cell and cell == 3
+    same(warmed(g, 2.0, out=None), np.float64(3))
+    assert g(4.0, out=cell) is cell and cell == 5
+    warmed(g, x, out=first)
+    for _ in range(5):
+        g(first, out=first)
+    same(first, x + 6)
+
+
 def test_trees_cores_and_derivatives():
     Pair = namedtuple("Pair", "low high")
     f = lw.elementwise(lambda p: {"both": Pair(p["a"], p["a"] + p["b"]), "name": "sum"})

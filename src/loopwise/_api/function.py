@@ -166,7 +166,7 @@ class Function(StandIn):
             return self._inline(args, kwargs, reports_success)
         if python.IS_RUNNING.get():
             return self._call_from_python(args, kwargs, reports_success)
-        arguments, out, request = self._prepare(args, kwargs, reports_success)
+        arguments, out, request = self._prepare(args, dict(kwargs), reports_success)
         find = functools.partial(self._find, arguments, request)
         if request.options.backend == "python":
             return running.run_in_python(
@@ -174,7 +174,7 @@ class Function(StandIn):
             )
         trace, inputs = find()
         result = running.run(trace, inputs, out)
-        if not out and trace.kernel.is_native:
+        if trace.kernel.is_native:
 
             def plan() -> Plan:
                 from loopwise._api import planning

@@ -23,6 +23,7 @@ from loopwise._backends.native.plans import Held, Writer
 from loopwise._backends.native.replay import Replay
 from loopwise._backends.native.shortcuts import Plan, UnplannableError
 from loopwise._codegen.entry import Op
+from loopwise._hosts.numpy import as_outputs
 from loopwise._syntax import guards
 from loopwise._syntax.guards import Raised, Reads, Step
 from loopwise._trace.builder import ACTIVE
@@ -45,13 +46,18 @@ class Call(NamedTuple):
 def plan(
     function: Any, call: Call, arguments: Arguments, trace: Trace, inputs: Sequence[Any]
 ) -> Plan:
-    if trace.reads.is_volatile or environments.current_environment().debug:
+    if trace.reads.is_volatile:
         raise UnplannableError
-    replay = Replay(trace.kernel, inputs)
+    has_out = "out" in call.kwargs and "out" not in arguments.parameters.names
+    given = call.kwargs["out"] if has_out else None
+    replay = Replay(trace.kernel, inputs, () if given is None else as_outputs(given))
     writer = replay.writer
     _check_setting(writer, call)
+    keywords = _keywords(writer, call.held("kwargs"))
+    out = _out(writer, keywords.pop("out")) if has_out else []
+    leaves = _leaves(writer, call, keywords, arguments)
     roots, taken = [], 0
-    for leaf, is_array in zip(_leaves(writer, call, arguments), arguments.are_arrays, strict=True):
+    for leaf, is_array in zip(leaves, arguments.are_arrays, strict=True):
         if not is_array:
             roots.append(leaf)
         elif type(leaf.value) in (np.ndarray, inputs[taken].dtype.type):
@@ -62,7 +68,7 @@ def plan(
     steps = _retake(writer, trace.reads, [*roots, Held(writer.constant(function), function)])
     for position, (step, _) in enumerate(trace.reads.hidden, taken):
         replay.take(position, steps[step])
-    return writer.finish(_build(writer, trace.results, replay.run(gives_scalars=True)))
+    return writer.finish(_build(writer, trace.results, replay.run(out, gives_scalars=True)))
 
 
 def _check_setting(writer: Writer, call: Call) -> None:
@@ -89,16 +95,30 @@ def _same_settings(expected: frozenset[Any]) -> Any:
     return lambda found: found == expected and sorted(map(repr, found)) == text
 
 
-def _leaves(writer: Writer, call: Call, arguments: Arguments) -> Iterator[Held]:
+def _keywords(writer: Writer, kwargs: Held) -> dict[str, Held]:
+    writer.do(Op.HAS_LENGTH, kwargs.register, len(kwargs.value))
+    return {
+        name: Held(writer.give(Op.LOOK_UP, kwargs.register, writer.keep(name)), value)
+        for name, value in kwargs.value.items()
+    }
+
+
+def _out(writer: Writer, out: Held) -> list[int]:
+    if out.value is None:
+        writer.expect(*out)
+        return []
+    if not isinstance(out.value, tuple):
+        return [out.register]
+    writer.expect_type(out.register, type(out.value))
+    return [each.register for each in _members(writer, out)]
+
+
+def _leaves(
+    writer: Writer, call: Call, kwargs: dict[str, Held], arguments: Arguments
+) -> Iterator[Held]:
     """In the order of `Arguments`."""
     parameters = arguments.parameters
     args = [*_members(writer, call.held("receiver")), *_members(writer, call.held("args"))]
-    keywords = call.held("kwargs").register
-    writer.do(Op.HAS_LENGTH, keywords, len(call.kwargs))
-    kwargs = {
-        name: Held(writer.give(Op.LOOK_UP, keywords, writer.keep(name)), value)
-        for name, value in call.kwargs.items()
-    }
     roles = parameters.roles_given(bool(call.receiver))
     bound = zip(parameters.bind(args, kwargs), roles, arguments.structures, strict=True)
     for position, (value, role, structure) in enumerate(bound):

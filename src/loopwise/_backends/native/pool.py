@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from loopwise._backends.native import cache, context, llvm
+from loopwise._backends.native import cache, context, llvm, shortcuts
 from loopwise._backends.native.code import Code, runtime
 from loopwise._backends.native.context import Words
 from loopwise._backends.native.target import Target, host
@@ -104,4 +104,5 @@ def _scheduler() -> llvm.Library:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=forget_threads)
     _allowance = 0
+    shortcuts.stop_waiting()
     return library

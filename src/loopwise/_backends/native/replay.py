@@ -1,7 +1,9 @@
 """The part of a plan that takes a kernel's inputs, finds room for its results, and runs it."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +28,25 @@ def kernel_plan(kernel: Kernel, inputs: Sequence[Array]) -> Plan:
     return writer.finish(writer.new_tuple(replay.run(gives_scalars=False)))
 
 
+def _layout(array: Array) -> tuple[object, ...]:
+    return array.dtype, array.shape, array.strides
+
+
+def _may_write(count: int, arrays: Sequence[Any]) -> bool:
+    """To the first few. None may overlap another, since Python repeats a call that fails."""
+    for n in range(count):
+        if type(out := arrays[n]) is not np.ndarray or not out.flags.writeable:
+            return False
+        for other in arrays[n + 1 :]:
+            if type(other) is not np.ndarray or np.may_share_memory(out, other):
+                return False
+    return True
+
+
 class Replay:
     """For calls like one on these arrays: with their layouts, and nearly as many rows."""
 
-    def __init__(self, kernel: Kernel, inputs: Sequence[Array]) -> None:
+    def __init__(self, kernel: Kernel, inputs: Sequence[Array], out: Sequence[Any] = ()) -> None:
         if any(type(each) is not np.ndarray for each in inputs):
             raise UnplannableError
         variant = kernel.variant([array.ndim for array in inputs])
@@ -42,6 +59,13 @@ class Replay:
         self._inputs = inputs
         # Only their layouts are read, so their pages are never touched.
         self._outputs = list(map(np.empty, variant.result_shapes(shape), kernel.output_dtypes))
+        for given, like in zip(out, self._outputs, strict=False):
+            is_plain = type(given) is np.ndarray and given.flags.aligned
+            if not is_plain or _layout(given) != _layout(like):
+                raise UnplannableError
+        if out and not _may_write(len(out), (*out, *inputs)):
+            raise UnplannableError
+        self._taken: list[int] = []  # the registers of the inputs that are arrays
         arrays = [*(inputs[n] for n in variant.order), *self._outputs]
         code = native.code(arrays, size)
         call = context.new_context(shape, arrays, native.roles, code, native.evidence_count)
@@ -73,6 +97,7 @@ class Replay:
             if [position] == self._stretched[:1]:
                 writer.do(Op.HAS_ROWS, register, self._least, 2 * self._least - 1)
             writer.do(Op.ARRAY, register, writer.record(like, position in self._stretched), word)
+            self._taken.append(register)
         elif type(value) is like.dtype.type:
             writer.do(Op.SCALAR, register, 0, word)
         elif (type(value), like.dtype) in ((float, FLOAT64), (int, INT64)):
@@ -84,16 +109,21 @@ class Replay:
             converted = writer.call(lambda value: np.asarray(value, dtype), register)
             self.take(position, Held(converted, like))
 
-    def run(self, *, gives_scalars: bool) -> list[int]:
-        """Return the registers of the results."""
+    def run(self, out: Sequence[int] = (), *, gives_scalars: bool) -> list[int]:
+        """Return the registers of the results, which start with those of `out`."""
         writer = self.writer
         if self._rows:
             for word in (self._size, writer.words[Context.SHAPE_AT]):
                 writer.words[word] //= self._rows
                 writer.do(Op.STRETCH, 0, 0, word)
-        registers, numbers = {}, {}
+        if out:
+            arrays = writer.new_tuple([*out, *self._taken])
+            writer.require(arrays, functools.partial(_may_write, len(out)))
+        registers, numbers = dict(zip(self._output_positions, out, strict=False)), {}
         for like, word in zip(self._outputs, self._output_positions, strict=True):
-            if gives_scalars and not like.ndim:
+            if word in registers:
+                writer.do(Op.ARRAY, registers[word], writer.record(like, bool(self._rows)), word)
+            elif gives_scalars and not like.ndim:
                 numbers[word] = writer.keep(like.dtype), writer.new_word()
                 writer.do(Op.POINT, 0, numbers[word][1], word)
             else:

@@ -7,6 +7,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from loopwise._environment import current_environment
+
 Plan = tuple[bytes, list[object]]
 Entry = Callable[..., Any]
 
@@ -18,6 +20,12 @@ _calls_before_any = 200
 
 class UnplannableError(Exception):
     """A call that is left to Python."""
+
+
+def stop_waiting() -> None:
+    """For a process that has done so much work that one more compile hardly shows."""
+    global _calls_before_any
+    _calls_before_any = 0
 
 
 def _decline(*arguments: object) -> Any:
@@ -37,7 +45,7 @@ class Shortcuts:
         """From a call that went the long way, now and then."""
         global _calls_before_any
         self._wait -= 1
-        if self._wait >= 0:
+        if self._wait >= 0 or current_environment().debug:
             return
         if _calls_before_any > 0:
             _calls_before_any -= 1
