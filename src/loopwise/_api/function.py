@@ -180,7 +180,7 @@ class Function(StandIn):
                 from loopwise._api import planning
 
                 call = planning.Call(args, kwargs, self._settings, self._receiver, reports_success)
-                return planning.plan(self._py_func, call, arguments, trace, inputs)
+                return planning.plan(self._py_func, call, arguments, trace, inputs, result)
 
             self._programs.shortcuts.learn(plan)
         return result

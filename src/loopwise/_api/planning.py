@@ -23,7 +23,6 @@ from loopwise._backends.native.plans import Held, Writer
 from loopwise._backends.native.replay import Replay
 from loopwise._backends.native.shortcuts import Plan, UnplannableError
 from loopwise._codegen.entry import Op
-from loopwise._hosts.numpy import as_outputs
 from loopwise._syntax import guards
 from loopwise._syntax.guards import Raised, Reads, Step
 from loopwise._trace.builder import ACTIVE
@@ -44,16 +43,21 @@ class Call(NamedTuple):
 
 
 def plan(
-    function: Any, call: Call, arguments: Arguments, trace: Trace, inputs: Sequence[Any]
+    function: Any,
+    call: Call,
+    arguments: Arguments,
+    trace: Trace,
+    inputs: Sequence[Any],
+    result: Any,
 ) -> Plan:
     if trace.reads.is_volatile:
         raise UnplannableError
-    has_out = "out" in call.kwargs and "out" not in arguments.parameters.names
-    given = call.kwargs["out"] if has_out else None
-    replay = Replay(trace.kernel, inputs, () if given is None else as_outputs(given))
+    results = [x for n, x in enumerate(flatten(result)[0]) if n not in trace.results.fixed]
+    replay = Replay(trace.kernel, inputs, results)
     writer = replay.writer
     _check_setting(writer, call)
     keywords = _keywords(writer, call.held("kwargs"))
+    has_out = "out" in keywords and "out" not in arguments.parameters.names
     out = _out(writer, keywords.pop("out")) if has_out else []
     leaves = _leaves(writer, call, keywords, arguments)
     roots, taken = [], 0
@@ -109,6 +113,8 @@ def _out(writer: Writer, out: Held) -> list[int]:
         return []
     if not isinstance(out.value, tuple):
         return [out.register]
+    if any(each is None for each in out.value):
+        raise UnplannableError
     writer.expect_type(out.register, type(out.value))
     return [each.register for each in _members(writer, out)]
 

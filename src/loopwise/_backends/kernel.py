@@ -306,7 +306,7 @@ class NumpyEngine:
         outputs: Sequence[Array] = kernel.shortcuts.enter(tuple(arrays), None, None, None, None)
         if outputs is NotImplemented:
             outputs = self._map(kernel, arrays)
-            kernel.shortcuts.learn(lambda: _plan(kernel, arrays))
+            kernel.shortcuts.learn(lambda: _plan(kernel, arrays, outputs))
         return outputs
 
     def _map(self, kernel: Kernel, arrays: Sequence[Array]) -> Sequence[Array]:
@@ -343,10 +343,10 @@ class NumpyEngine:
             return np.asarray(total).astype(array.dtype).reshape(shape)
 
 
-def _plan(kernel: Kernel, arrays: Sequence[Array]) -> Plan:
+def _plan(kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[Array]) -> Plan:
     from loopwise._backends.native.replay import kernel_plan
 
-    return kernel_plan(kernel, arrays)
+    return kernel_plan(kernel, inputs, outputs)
 
 
 def widened(shape: Shape, types: Sequence[Type], out: Sequence[Array | None]) -> Shape:

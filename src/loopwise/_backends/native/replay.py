@@ -19,17 +19,17 @@ from loopwise._codegen.entry import Op
 from loopwise._ir.types import FLOAT64, INT64
 
 
-def kernel_plan(kernel: Kernel, inputs: Sequence[Array]) -> Plan:
+def kernel_plan(kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[Array]) -> Plan:
     """From a tuple of arrays, as the entry's first argument, to a tuple of arrays."""
-    replay = Replay(kernel, inputs)
+    replay = Replay(kernel, inputs, outputs)
     writer = replay.writer
     for position, array in enumerate(inputs):
         replay.take(position, Held(writer.give(Op.MEMBER, 0, position), array))
     return writer.finish(writer.new_tuple(replay.run(gives_scalars=False)))
 
 
-def _layout(array: Array) -> tuple[object, ...]:
-    return array.dtype, array.shape, array.strides
+def _is_plain(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.isnative and array.flags.aligned
 
 
 def _may_write(count: int, arrays: Sequence[Any]) -> bool:
@@ -44,27 +44,21 @@ def _may_write(count: int, arrays: Sequence[Any]) -> bool:
 
 
 class Replay:
-    """For calls like one on these arrays: with their layouts, and nearly as many rows."""
+    """For calls whose arrays have the layouts of these, and nearly as many rows."""
 
-    def __init__(self, kernel: Kernel, inputs: Sequence[Array], out: Sequence[Any] = ()) -> None:
-        if any(type(each) is not np.ndarray for each in inputs):
+    def __init__(self, kernel: Kernel, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        outputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
+        if not all(map(_is_plain, [*inputs, *outputs])):
             raise UnplannableError
         variant = kernel.variant([array.ndim for array in inputs])
         shape = kernel.batch_shape([array.shape for array in inputs])
-        size = math.prod(shape)
-        if not size or not all(each.dtype.isnative and each.flags.aligned for each in inputs):
+        size, native = math.prod(shape), variant.executable
+        if not size or variant.summed or not isinstance(native, NativeExecutable):
             raise UnplannableError
-        if not isinstance(native := variant.executable, NativeExecutable) or variant.summed:
-            raise UnplannableError
-        self._inputs = inputs
-        # Only their layouts are read, so their pages are never touched.
-        self._outputs = list(map(np.empty, variant.result_shapes(shape), kernel.output_dtypes))
-        for given, like in zip(out, self._outputs, strict=False):
-            is_plain = type(given) is np.ndarray and given.flags.aligned
-            if not is_plain or _layout(given) != _layout(like):
+        for array, own in zip(outputs, variant.result_shapes(shape), strict=True):
+            if array.shape != own or not array.flags.c_contiguous:  # as one from `out` may be
                 raise UnplannableError
-        if out and not _may_write(len(out), (*out, *inputs)):
-            raise UnplannableError
+        self._inputs, self._outputs = inputs, outputs
         self._taken: list[int] = []  # the registers of the inputs that are arrays
         arrays = [*(inputs[n] for n in variant.order), *self._outputs]
         code = native.code(arrays, size)
