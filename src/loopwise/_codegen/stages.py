@@ -34,6 +34,15 @@ class Cuts:
         self._find(body)
         self.is_possible = bool(self.nodes) and not self._divides_scratch(body)
 
+    def leaves_lanes_idle(self, body: Region) -> bool:
+        """Whether lanes leave some loop at different trips even when they are compacted."""
+        return any(
+            isinstance(node, Loop)
+            and node.outputs[0] in self._varying
+            and not (self.is_possible and node in self.nodes)
+            for node in work.usual_nodes(body)
+        )
+
     def moves(self, part: Loop | Region) -> int:
         if isinstance(part, Loop):
             values = [*reads([part]), *part.body.params, *part.outputs]
@@ -97,7 +106,8 @@ class Cuts:
             flush(region.nodes[position:])
             nodes += self._cut_node(node, catch)
         flush([])
-        return Region(region.params, nodes, [*region.results, *([catch.is_ok] if catch else [])])
+        results = [*region.results, *([catch.is_ok] if catch else [])]
+        return replace(region, nodes=nodes, results=results)
 
     def _cut_node(self, node: Node, catch: "_Catch | None") -> Iterator[Node]:
         if isinstance(node, Call):

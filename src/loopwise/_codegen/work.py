@@ -1,6 +1,6 @@
 """Estimates of a loop program's work, which decide where lanes go and when to poll."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from loopwise._codegen.memory import Access, Allocate, Product, is_independent, trip_count
@@ -15,6 +15,7 @@ _LANES_GAIN = 8  # a guess that no CPU changes, so that the order of a sum is th
 _MOST_SCRATCH_FOR_LANES = 2**25  # bytes, for all together
 _VECTORS_IN_FLIGHT = 2  # hides the latency of one vector's chain of operations behind another's
 _MOST_LANES = 64
+_COSTLIEST_INSTRUCTION = 20
 
 
 class Vectors(NamedTuple):
@@ -56,6 +57,14 @@ def is_rare(arm: Region) -> bool:
     return arm.is_unlikely or any(isinstance(node, Call) and node.rare for node in arm.nodes)
 
 
+def usual_nodes(region: Region) -> Iterator[Node]:
+    """At any depth, but for those in rare arms."""
+    for node in region.nodes:
+        yield node
+        for inner in node.regions:
+            yield from () if is_rare(inner) else usual_nodes(inner)
+
+
 def is_brief(node: Loop) -> bool:
     """Whether a loop is sure to end so soon that it need not poll."""
     trips = trip_count(node)
@@ -74,9 +83,10 @@ def fuel(nodes: Iterable[Node]) -> int:
     return total
 
 
-def code_size(body: Region) -> int:
-    """Roughly, the nodes that it has once its elementary functions are expanded."""
-    return sum(cost if (cost := _own_cost(node)) > 20 else 1 for node in body.walk())
+def node_size(node: Node) -> int:
+    """Roughly, the instructions that it becomes."""
+    is_elementary = isinstance(node, Apply) and node.primitive.cost > _COSTLIEST_INSTRUCTION
+    return _own_cost(node) if is_elementary else 1
 
 
 def _own_cost(node: Node) -> int:

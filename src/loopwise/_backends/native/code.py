@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from loopwise._backends.native.target import Target
 from loopwise._codegen import body, work
 from loopwise._codegen.abi import FOREVER, TILE, Bodies
 from loopwise._codegen.compaction import CompactedBody
-from loopwise._codegen.latency import vectors_in_flight
+from loopwise._codegen.latency import vectors_in_flight, wants_one_vector
 from loopwise._codegen.lowering import LoopProgram, expand, loop_program
 from loopwise._codegen.lowering.tiles import tiled
 from loopwise._codegen.memory import Allocate
@@ -33,7 +34,7 @@ _MOST_TOTALS = 2**25  # bytes, beyond which there are only two blocks
 # Small enough to share uneven work out, and large enough that claiming one costs nothing.
 _CHUNKS = 256
 _LARGEST_CHUNK = 8192
-_FEWEST_CHUNKS = 16  # down to which they stay as large as a tile, which compacting needs
+_FEWEST_CHUNKS = 8 * (os.cpu_count() or 1)  # until then they fill a tile, which compacting needs
 
 # Compiling more bodies takes about as long as burning this much fuel, and this much for each node.
 _COMPILING, _COMPILING_A_NODE = 2**26, 2**20
@@ -96,7 +97,10 @@ class Lowered:
         self._operands = [type.dtype for type in types]
         self.lanes = 0
         if program.batched and not work.wants_lanes_inside(program.body):
-            self.lanes = work.lane_count(program.body, self._operands, self.vectors)
+            in_flight = (
+                1 if not node.summed and wants_one_vector(program.body, self.vectors) else None
+            )
+            self.lanes = work.lane_count(program.body, self._operands, self.vectors, in_flight)
         self._extras: Extras | None = None
         if target.strategy and self.lanes and not node.summed:
             self.lanes = self._forced_lanes(target.strategy)
@@ -127,7 +131,7 @@ class Lowered:
         region = expand(program.body)
         batched, _, cores, _ = program.split(region.params)
         cuts = Cuts(region, varying_values(region, [*batched, *cores]))
-        in_flight = vectors_in_flight(region, self.vectors)
+        in_flight = vectors_in_flight(region, self.vectors, may_idle=cuts.leaves_lanes_idle(region))
         lanes = work.lane_count(self.program.body, self._operands, self.vectors, in_flight)
         scratch = sum(each.size for each in region.walk() if isinstance(each, Allocate))
         if scratch * max(lanes, self.lanes) > _MOST_EXTRA_SCRATCH:
@@ -196,7 +200,7 @@ class Code:
         self.bodies = bodies = (ctypes.c_int64 * len(Bodies))()
         self.address = ctypes.addressof(bodies)
         self._lowered, self._libraries = lowered, list[llvm.Library]()
-        self._size = work.code_size(lowered.program.body)
+        self._size = sum(map(work.node_size, lowered.program.body.walk()))
         self.while_waiting = self._while_waiting  # native code holds its address
         bodies[Bodies.MASKED], bodies[Bodies.LANES] = self.library.address, self.lanes
         bodies[Bodies.PATIENCE] = FOREVER

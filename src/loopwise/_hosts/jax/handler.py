@@ -27,7 +27,7 @@ from loopwise._locks import COMPILING
 
 NAME = "loopwise_kernel"
 _MOST_THREADS = 1024  # each call finds room for all that it may use
-_CALLS_EXPECTED = 64  # of a function that is worth jitting
+_REPEATS = 256  # a guess at the calls of a jitted function, times the trips of its loops
 
 _KEYS: dict[tuple[Variant, Sequence[Shape], int], int] = {}
 _PLANS: dict[int, "_Plan"] = {}
@@ -105,7 +105,7 @@ class _Plan:
         outputs = list(map(np.empty, variant.result_shapes(self._shape), kernel.output_dtypes))
         arrays, size = [*inputs, *outputs], math.prod(self._shape)
         compiled, roles = native.code(arrays, size), native.roles
-        compiled.improve(size * _CALLS_EXPECTED)  # nothing can compile once XLA runs it
+        compiled.improve(size * _REPEATS)  # nothing can compile once XLA runs it
         self._context = context.new_context(
             self._shape, arrays, roles, compiled, native.evidence_count
         )
