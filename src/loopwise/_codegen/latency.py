@@ -13,8 +13,10 @@ from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Loop
 
 _MOST_IN_FLIGHT = 4
+_LONG = 256
+_FEW_TRIPS = 4
 _OPERATIONS_PER_CYCLE = 2.5
-_SPILL = 2.5  # operations a trip, for each value that finds no register
+_SPILL = 1.5  # operations a trip, for each value that finds no register
 _DIVIDER = {op.divide: (13, 4.5), op.sqrt: (20, 8.5)}  # latency, and cycles for 256 bits
 _ARITHMETIC = op.add, op.subtract, op.multiply, op.fma, op.rint, op.floor, op.cast
 
@@ -26,14 +28,16 @@ class _Timing(NamedTuple):
 
 
 def vectors_in_flight(body: Region, vectors: work.Vectors, *, may_idle: bool) -> int:
-    """For the costliest of the innermost loops, or for the whole of a body that has none.
+    """For the loop that matters most, or else for the whole body.
 
     If lanes `may_idle`, more of them wait for the slowest, so they must come all but free.
     """
-    loop = _hottest(body)
-    latency, operations, divider = _timing(loop.body if loop else body, {})
+    loop, ready = _hottest(body), dict[Value, float]()
+    latency, operations, divider = _timing(loop.body if loop else body, ready)
     live = 0
     if loop:
+        # The next trip starts without waiting for this one's test.
+        latency = max((ready.get(x, 0) for x in loop.body.results[1:]), default=0) or latency
         used = {x for node in body.walk() for x in node.inputs}.union(body.results)
         used.update(x for node in body.walk() for region in node.regions for x in region.results)
         finals = len(used.intersection(loop.outputs)) if trip_count(loop) is None else 0
@@ -45,23 +49,28 @@ def vectors_in_flight(body: Region, vectors: work.Vectors, *, may_idle: bool) ->
         issue = (count * operations + spills) / _OPERATIONS_PER_CYCLE
         return max(latency, issue, count * divider * max(vectors.bits / 256, 1)) / count
 
-    count, least_gain = 1, 1.8 if may_idle else 1.15
+    count, least_gain = 1, 1.8 if may_idle else 1.1
     while count < _MOST_IN_FLIGHT and cycles(count) > least_gain * cycles(2 * count):
         count *= 2
     return count
 
 
 def wants_one_vector(body: Region, vectors: work.Vectors) -> bool:
-    """Whether a second would do more harm than good to a loop that decides for itself."""
+    """Whether a second would only cause spills, in an open loop or in a long body."""
     loop = _hottest(body)
-    is_open = loop is not None and trip_count(loop) is None
-    return is_open and vectors_in_flight(body, vectors, may_idle=False) == 1
+    may_spill = trip_count(loop) is None if loop else work.fuel(body.nodes) > _LONG
+    return may_spill and vectors_in_flight(body, vectors, may_idle=False) == 1
 
 
 def _hottest(body: Region) -> Loop | None:
+    """The costliest of the innermost loops, unless most of the work lies outside it."""
     loops = (node for node in work.usual_nodes(body) if isinstance(node, Loop))
     innermost = (x for x in loops if not any(isinstance(y, Loop) for y in work.usual_nodes(x.body)))
-    return max(innermost, key=lambda loop: work.fuel(loop.body.nodes), default=None)
+    loop = max(innermost, key=lambda loop: work.fuel(loop.body.nodes), default=None)
+    if loop and 3 * work.work([loop], _FEW_TRIPS).total < work.work(body.nodes, 1).total:
+        is_nested = any(isinstance(x, Loop) and loop in x.body.walk() for x in body.walk())
+        return loop if is_nested else None
+    return loop
 
 
 def _timing(region: Region, ready: dict[Value, float]) -> _Timing:

@@ -17,7 +17,7 @@ from loopwise._ir.ops.structured import Branch, Call, Check, Loop, can_fail
 from loopwise._ir.types import BOOL, Type
 
 _MOVE = 2  # the price of taking one value into a list of elements, or back out
-_USUAL_PASSES = 3
+_USUAL_MOVES = 5  # through a loop's lists; an arm has one in and one out
 _LEAST_GAIN = 3  # an arm must cost this many times more than moving its values does
 
 
@@ -70,7 +70,7 @@ class Cuts:
     def _cut(self, node: Node, part: Loop | Region, price: int) -> None:
         self.nodes.add(node)
         self.prices[part] = price
-        self.overhead += self.moves(part) * (_USUAL_PASSES if part is node else 1)
+        self.overhead += self.moves(part) * (_USUAL_MOVES if part is node else 2)
 
     def _divides_scratch(self, region: Region) -> bool:
         """Scratch belongs to a lane, so it cannot follow an element to another stage."""
