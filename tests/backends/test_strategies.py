@@ -203,3 +203,19 @@ def test_ctrl_c_stops_a_compacted_kernel(tmp_path):
                 print("stopped")
     """
     assert run_script(tmp_path, script).split() == ["stopped"] * 3
+
+
+def test_a_large_call_inside_jit_has_every_body_to_choose_from():
+    jax = pytest.importorskip("jax")
+
+    @lw.elementwise
+    def remainder(x):
+        while x > 1:
+            x -= 1
+        return x
+
+    x = uneven(10**6).astype(np.float32)
+    with logged("compile") as events:
+        actual = jax.jit(remainder)(x)
+    assert sum("remainder" in event for event in events) > 1
+    np.testing.assert_array_equal(actual, x - np.maximum(np.ceil(x) - 1, 0))
