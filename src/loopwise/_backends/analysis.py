@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Set
 
 from loopwise._backends.outer_products import AddOuter
-from loopwise._ir.flow import closure, copies
-from loopwise._ir.graph import Node, Region, Undefined, Value
-from loopwise._ir.ops.structured import Branch, Call, Loop, Map
+from loopwise._ir.flow import closure, copies, partings
+from loopwise._ir.graph import Node, Region, Value
+from loopwise._ir.ops.structured import Call, Loop, Map
 
 
 def own_nodes(region: Region) -> Iterator[Node]:
@@ -34,15 +34,10 @@ def _spreads(node: Node, masked: bool) -> Iterator[tuple[Value, Value]]:
         yield from ((value, output) for value in node.inputs for output in node.outputs)
         return
     yield from copies(node)
-    if isinstance(node, Loop):
-        exits = (*node.inputs[:2], node.body.results[0])
-        yield from ((value, output) for value in exits for output in node.outputs)
+    yield from partings(node)
+    if masked and isinstance(node, Loop):
         pairs = zip(node.outputs[1:], node.body.params[1:], strict=True)
-        yield from ((output, param) for output, param in pairs if masked and param.type.shape)
-    elif isinstance(node, Branch):
-        for output, *results in zip(node.outputs, *(a.results for a in node.regions), strict=True):
-            if not any(isinstance(result, Undefined) for result in results):
-                yield node.inputs[0], output
+        yield from ((output, param) for output, param in pairs if param.type.shape)
 
 
 def footprint(

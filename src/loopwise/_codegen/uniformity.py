@@ -7,9 +7,9 @@ uniform inside the loop even if lanes leave at different trips.
 from collections.abc import Iterable, Iterator
 
 from loopwise._codegen.memory import Allocate
-from loopwise._ir.flow import closure, copies
-from loopwise._ir.graph import Node, Region, Undefined, Value
-from loopwise._ir.ops.structured import Branch, Call, Loop
+from loopwise._ir.flow import closure, copies, partings
+from loopwise._ir.graph import Node, Region, Value
+from loopwise._ir.ops.structured import Call
 
 
 def varying_values(body: Region, varying_params: Iterable[Value]) -> set[Value]:
@@ -33,10 +33,4 @@ def _spreads(node: Node) -> Iterator[tuple[Value, Value]]:
         yield from ((value, output) for value in node.inputs for output in node.outputs)
         return
     yield from copies(node)
-    if isinstance(node, Loop):
-        exits = (*node.inputs[:2], node.body.results[0])
-        yield from ((value, output) for value in exits for output in node.outputs)
-    elif isinstance(node, Branch):
-        for output, *results in zip(node.outputs, *(a.results for a in node.regions), strict=True):
-            if not any(isinstance(result, Undefined) for result in results):
-                yield node.inputs[0], output
+    yield from partings(node)

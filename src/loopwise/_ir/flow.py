@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from loopwise._ir.graph import Node, Region, Value, Var, types_of
+from loopwise._ir.graph import Node, Region, Undefined, Value, Var, types_of
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Loop, Map
@@ -25,6 +25,17 @@ def copies(node: Node) -> Iterator[tuple[Value, Var]]:
     for region in node.regions:
         yield from zip(node.inputs, region.params, strict=False)
         yield from zip(region.results, node.outputs, strict=False)
+
+
+def partings(node: Node) -> Iterator[tuple[Value, Var]]:
+    """Each condition, with an output that differs between elements if that condition does."""
+    if isinstance(node, Loop):
+        exits = (*node.inputs[:2], node.body.results[0])
+        yield from ((value, output) for value in exits for output in node.outputs)
+    elif isinstance(node, Branch):
+        for output, *results in zip(node.outputs, *(a.results for a in node.regions), strict=True):
+            if not any(isinstance(result, Undefined) for result in results):
+                yield node.inputs[0], output
 
 
 def closure(start: Iterable[T], edges: Iterable[tuple[T, T]]) -> set[T]:
