@@ -1,5 +1,6 @@
 """The one lock under which loopwise traces and compiles."""
 
+import gc
 import os
 import sys
 import threading
@@ -13,7 +14,7 @@ class _Compiling:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._limits: list[int] = []
+        self._saved: list[tuple[int, bool]] = []
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self._lock.acquire,
@@ -23,12 +24,16 @@ class _Compiling:
 
     def __enter__(self) -> None:
         self._lock.acquire()
-        self._limits.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(self._limits[0] + _EXTRA_FRAMES)
+        self._saved.append((sys.getrecursionlimit(), gc.isenabled()))
+        sys.setrecursionlimit(self._saved[0][0] + _EXTRA_FRAMES)
+        gc.disable()  # a graph's many objects would set off collections of the whole process
 
     def __exit__(self, *exception: object) -> None:
         try:
-            sys.setrecursionlimit(self._limits.pop())
+            limit, was_collecting = self._saved.pop()
+            if was_collecting:
+                gc.enable()
+            sys.setrecursionlimit(limit)
         finally:
             self._lock.release()
 

@@ -17,6 +17,15 @@ from types import CodeType, FunctionType
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+# These parts of `_math` never branch on a traced value, so Python can run them, and sooner.
+_STRAIGHT_LINE = (
+    ".toolkit",
+    ".polynomial",
+    ".double_word",
+    ".formats",
+    ".exponential",
+    ".logarithm",
+)
 
 
 class Owner(Enum):
@@ -36,7 +45,7 @@ def owner_of(function: FunctionType) -> Owner:
 def owner_of_module(name: str, file: str | None) -> Owner:
     package = name.partition(".")[0]
     if package == "loopwise":
-        is_math = name.startswith("loopwise._math.") and not name.endswith(".toolkit")
+        is_math = name.startswith("loopwise._math.") and not name.endswith(_STRAIGHT_LINE)
         return Owner.LIBRARY if is_math or name.endswith(".prelude") else Owner.COMPILER
     is_standard = package in sys.stdlib_module_names and (file or _STANDARD_LIBRARY).startswith(
         _STANDARD_LIBRARY
