@@ -3,17 +3,16 @@
 It follows from arithmetic alone, and never from a check, so it holds in masked lanes too.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import numpy as np
+from typing import cast
 
 from loopwise._ir.graph import FALSE, TRUE, Constant, Value
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Primitive
-from loopwise._ir.types import INT64, DType
+from loopwise._ir.types import INT64
+from loopwise._transforms import intervals
+from loopwise._transforms.intervals import Range, fits, whole
 
 
 @dataclass(frozen=True)
@@ -35,28 +34,15 @@ class Position:
         return Position(self.constant * factor, terms)
 
 
-class Range(NamedTuple):
-    low: int
-    high: int  # included
-
-    def holds(self, other: "Range") -> bool:
-        return self.low <= other.low and other.high <= self.high
-
-
-@functools.cache
-def _whole(dtype: DType) -> Range:
-    return Range(0, 1) if dtype.kind == "b" else Range(np.iinfo(dtype).min, np.iinfo(dtype).max)
-
-
 class Ranges:
     def __init__(self) -> None:
-        self._ranges: dict[Value, Range] = {}
+        self._ranges: dict[Value, Range[int]] = {}
         self._positions: dict[Value, Position] = {}
 
-    def of(self, value: Value) -> Range:
+    def of(self, value: Value) -> Range[int]:
         if isinstance(value, Constant):
             return Range(int(value.value), int(value.value))
-        return self._ranges.get(value) or _whole(value.type.dtype)
+        return self._ranges.get(value) or whole(value.type.dtype)
 
     def position(self, value: Value) -> Position:
         low, high = self.of(value)
@@ -64,9 +50,10 @@ class Ranges:
             return Position(low)
         return self._positions.get(value) or Position(0, ((value, 1),))
 
-    def span(self, position: Position) -> Range:
+    def span(self, position: Position) -> Range[int]:
         ends = [sorted(factor * end for end in self.of(var)) for var, factor in position.terms]
-        return Range(*(position.constant + sum(pair[side] for pair in ends) for side in (0, 1)))
+        low, high = (position.constant + sum(pair[side] for pair in ends) for side in (0, 1))
+        return Range(low, high)
 
     def limit(self, counter: Value, count: int) -> Position:
         """Note that a variable is below `count`, and not negative."""
@@ -80,16 +67,10 @@ class Ranges:
         if len(inputs) != 2 or any(x.type.dtype.kind not in "iu" for x in inputs):
             return None
         a, b = map(self.of, inputs)
-        if primitive in (op.less, op.less_equal):
-            margin = primitive is op.less_equal
-            return TRUE if a.high < b.low + margin else FALSE if a.low >= b.high + margin else None
-        if primitive in (op.equal, op.not_equal) and (a.high < b.low or b.high < a.low):
-            return FALSE if primitive is op.equal else TRUE
+        if (answer := intervals.answer(primitive, (a, b), inputs[0].type.dtype)) is not None:
+            return TRUE if answer else FALSE
         if primitive in (op.minimum, op.maximum) and (a.high <= b.low or b.high <= a.low):
             return inputs[(a.high <= b.low) == (primitive is op.maximum)]
-        if primitive is op.add_overflows:
-            sums = Range(a.low + b.low, a.high + b.high)
-            return FALSE if _whole(inputs[0].type.dtype).holds(sums) else None
         return None
 
     def note(self, primitive: Primitive, inputs: Sequence[Value], output: Value) -> None:
@@ -97,8 +78,8 @@ class Ranges:
         if dtype.kind not in "iu" or any(x.type.dtype.kind == "f" for x in inputs):
             return
         position = self._affine(primitive, inputs) if dtype == INT64 else None
-        found = self.span(position) if position else self._bounded(primitive, inputs)
-        if found and _whole(dtype).holds(found):  # or else it may wrap
+        found = self.span(position) if position else self._bounded(primitive, inputs, output)
+        if found and fits(found, dtype):
             self._ranges[output] = found
             if position:
                 self._positions[output] = position
@@ -111,15 +92,9 @@ class Ranges:
             return None if a.terms and b.terms else a * b.constant if a.terms else b * a.constant
         return a * -1 if primitive is op.negative else a + b * (1 if primitive is op.add else -1)
 
-    def _bounded(self, primitive: Primitive, inputs: Sequence[Value]) -> Range | None:
-        ranges = [self.of(value) for value in inputs]
-        a, b = ranges[0], ranges[-1]
-        if primitive is op.cast:
-            return a
-        if primitive is op.select:
-            return Range(min(ranges[1].low, b.low), max(ranges[1].high, b.high))
-        if primitive in (op.minimum, op.maximum):
-            return Range(*map(min if primitive is op.minimum else max, a, b))
-        if primitive is op.remainder and b.low > 0:
-            return Range(0, b.high - 1)
-        return None
+    def _bounded(
+        self, primitive: Primitive, inputs: Sequence[Value], output: Value
+    ) -> Range[int] | None:
+        given, source = [self.of(value) for value in inputs], inputs[0].type.dtype
+        found = intervals.result(primitive, given, source, output.type.dtype)
+        return cast("Range[int] | None", found)

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from loopwise._codegen.lowering.fusion import join_to_last
-from loopwise._codegen.lowering.ranges import Position, Range, Ranges
+from loopwise._codegen.lowering.ranges import Position, Ranges
 from loopwise._codegen.memory import Independent
 from loopwise._ir.graph import TRUE, Constant, Node, Region, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.ops.structured import Branch, Loop
 from loopwise._ir.types import INT64, Shape, Type
+from loopwise._transforms.intervals import Range
 
 _WORTH_LANES = 8  # a last axis this long has the lanes, even if another is longer
 
