@@ -121,13 +121,13 @@ CHECKS = {
         functools.partial(random_case, is_uneven=True),
         strategy_checks.values,
         strategy_checks.SECOND_CALLS,
-        programs=8,
+        programs=6,
     ),
     "strategy_derivatives": _strategies(
         functools.partial(smooth_case, is_uneven=True),
         strategy_checks.derivatives,
         strategy_checks.DERIVATIVES,
-        programs=4,
+        programs=2,
     ),
     "strategy_array_values": _strategies(
         array_case, strategy_checks.array_values, ["call", "attempt"], programs=3

@@ -7,6 +7,7 @@ oracles of derivatives are left to the other checks, which run plain masking.
 import contextlib
 import functools
 import itertools
+from unittest import mock
 
 import numpy as np
 
@@ -14,7 +15,7 @@ import loopwise as lw
 from generated import array_checks, array_oracle, calculus, comparison, oracle
 from generated.comparison import MismatchError, compare_array
 from generated.dual_oracle import float_places
-from loopwise._backends.native import strategies
+from loopwise._backends.native import code, strategies
 from loopwise._backends.native.target import compiling_for
 from loopwise._trees import flatten
 
@@ -68,12 +69,24 @@ def _described(outcome):
     return flatten(outcome)[1]
 
 
+def _choosing_at_once():
+    """The automatic choice, which changes from tile to tile, with no wait for more bodies."""
+    return mock.patch.multiple(code, _COMPILING=0, _COMPILING_A_NODE=0)
+
+
+_OTHER_WAYS = {
+    name: functools.partial(strategies.forced, name)
+    for name in strategies.NAMES
+    if name != "masked"
+} | {"automatic": _choosing_at_once}
+
+
 def _agreed(call):
     """What the call returns, or the element's error that it raises, under every strategy."""
     with strategies.forced("masked"):
         expected = _outcome(call)
-    for name in (name for name in strategies.NAMES if name != "masked"):
-        with strategies.forced(name):
+    for name, way in _OTHER_WAYS.items():
+        with way():
             actual = _outcome(call)
         if _described(actual) != _described(expected):
             details = f"masked gives {_described(expected)}, and {name} {_described(actual)}"

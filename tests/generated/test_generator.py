@@ -7,11 +7,13 @@ import statistics
 import numpy as np
 import pytest
 
+import loopwise as lw
 from generated import bounded, comparison, oracle, selection
 from generated.cases import ELEMENTS, random_case
 from generated.dual_rules import RULES
 from generated.estimates import Estimate
 from generated.shrinking import shrink
+from loopwise._backends.native import strategies
 
 LOOPS = ast.For, ast.While
 
@@ -55,6 +57,16 @@ def test_most_elements_succeed_and_some_fail(cases):
     assert statistics.mean(len(set(map(str, each))) > 10 for each in results) > 0.6
     is_mixed = [0 < len(own) < len(batch) for own, batch in zip(results, batches, strict=True)]
     assert statistics.mean(is_mixed) > 0.15
+
+
+def test_most_uneven_programs_suit_compacting():
+    def is_compacted(case):
+        with comparison.loaded(case.program.source) as names, strategies.forced("compacted"):
+            explanation = lw.elementwise(names["kernel"]).explain(*case.args, table=case.table)
+        return "strategy: compacted" in repr(explanation)
+
+    cases = (random_case(number, is_uneven=True) for number in range(10))
+    assert statistics.mean(map(is_compacted, cases)) > 0.7
 
 
 @pytest.mark.parametrize(("backend", "order"), [("native", 1), ("native", 2), ("jax", 1)])

@@ -1,5 +1,7 @@
 """Random programs, and their derivatives, mean on every backend what they mean in CPython.
 
+Under every strategy of the native backend, they also have the bits that plain masking gives.
+
 LOOPWISE_FUZZ_SECONDS=600 keeps drawing new programs for that long, shared evenly by the checks. It
 prints each round's seed, which LOOPWISE_FUZZ_SEED replays. A failure shows a reduced program, and
 the number from which the check's `draw` gives the whole one.
