@@ -61,6 +61,7 @@ def main():
         else:
             usable.append(contender)
     usable, leads = tuple(usable), []
+    workloads = [each for each in workloads if set(each.peers) & set(usable)]
 
     if "throughput" in jobs and workloads:
         leads += throughput.run(workloads, usable)
@@ -74,7 +75,7 @@ def main():
         if not leads:
             parser.error("nothing to chart; name one of throughput, derivatives and arrays")
         arguments.chart.write_text(chart.svg(leads), "utf-8")
-    if "startup" in jobs and workloads:
+    if "startup" in jobs:
         startup.run(workloads, usable)
     if "hosts" in jobs:
         hosts.run(workloads)

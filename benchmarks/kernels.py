@@ -10,6 +10,8 @@ GAMMAINC_TOLERANCE = 1e-14
 # Lentz's method starts from a ratio that stands in for infinity.
 LENTZ_START = 1e300
 MANDELBROT_LIMIT = 256
+LEGENDRE_TOLERANCE = 1e-12
+COLEBROOK_TOLERANCE = 1e-5
 
 
 def cel(kc, p, c, s):
@@ -92,3 +94,35 @@ def relu3(x):
     if x < 1:
         return x * x * x / 3
     return x - 2 / 3
+
+
+def collatz(n):
+    """The number of steps that take n to 1: a loop on integers."""
+    steps = 0
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        steps += 1
+    return steps
+
+
+def legendre_root(degree, k):
+    """The k-th largest root of a Legendre polynomial: a recurrence inside Newton's method."""
+    x = math.cos(math.pi * (k - 0.25) / (degree + 0.5))
+    while True:
+        previous, value = 1.0, x
+        for n in range(1, degree):
+            previous, value = value, ((2 * n + 1) * x * value - n * previous) / (n + 1)
+        step = value * (x * x - 1) / (degree * (x * value - previous))
+        x -= step
+        if abs(step) < LEGENDRE_TOLERANCE:
+            return x
+
+
+def colebrook(reynolds, roughness):
+    """A pipe's friction factor, by iterating Colebrook's equation for its inverse square root."""
+    x = 8.0
+    while True:
+        previous = x
+        x = -2 * math.log10(roughness / 3.7 + 2.51 * x / reynolds)
+        if abs(x - previous) < COLEBROOK_TOLERANCE * x:
+            return 1 / (x * x)

@@ -95,7 +95,7 @@ def measured(workload, usable):
     functions |= {peer: contenders.load(peer).build(workload.kernel) for peer in peers}
     # The check also compiles everything before the clock starts.
     results = {name: function(*inputs) for name, function in functions.items()}
-    expected = results[peers[0] if peers else "masked"]
+    expected = results[peers[0]]
     for name, result in results.items():
         workload.check(result, expected, name, may_fuse=name in ("JAX", "fast_math"))
     times = measure.nanoseconds_each(functions, inputs, SIZE)

@@ -71,6 +71,23 @@ def _relu3(rng, size):
     return (rng.uniform(-1, 2, size),)
 
 
+def _collatz(rng, size):
+    return (rng.integers(1, 1_000_000, size),)
+
+
+def _legendre(rng, size):
+    degree = rng.integers(2, 41, size)
+    return degree, rng.integers(1, degree + 1)
+
+
+def _colebrook(rng, size):
+    reynolds, roughness = 10 ** rng.uniform(3.6, 8, size), 10 ** rng.uniform(-6, -1.3, size)
+    return reynolds.astype(np.float32), roughness.astype(np.float32)
+
+
+# Kernels of other shapes, on which the compiler was not tuned.
+_UNTUNED = {"lead": 1, "peers": ("numba",)}
+
 WORKLOADS = {
     workload.name: workload
     for workload in [
@@ -89,5 +106,8 @@ WORKLOADS = {
         Workload("mandelbrot-ordered", "mandelbrot", _grid, chaotic_share=1e-4),
         Workload("relu3", "relu3", _relu3, lead=0.85),
         Workload("kepler-float32", "kepler_float32", _kepler_float32, tolerance=1e-5),
+        Workload("collatz", "collatz", _collatz, **_UNTUNED),
+        Workload("legendre-root", "legendre_root", _legendre, **_UNTUNED),
+        Workload("colebrook-float32", "colebrook", _colebrook, tolerance=1e-6, **_UNTUNED),
     ]
 }

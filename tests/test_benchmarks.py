@@ -40,6 +40,28 @@ def relu3(x):
     return mpmath.quad(lambda t: min(t * t, 1), [0, min(x, 1), x]) if x > 0 else 0
 
 
+def collatz(n):
+    """A step for each zero that is shifted out, and one for each odd number but the last."""
+    n, steps = int(n), -1
+    while True:
+        zeros = (n & -n).bit_length() - 1
+        n, steps = n >> zeros, steps + zeros + 1
+        if n == 1:
+            return steps
+        n = 3 * n + 1
+
+
+def legendre_root(degree, k):
+    """NumPy finds them as eigenvalues."""
+    return np.polynomial.legendre.leggauss(int(degree))[0][-int(k)]
+
+
+def colebrook(reynolds, roughness):
+    """In closed form, through Lambert's function."""
+    a, b, c = 2.51 / reynolds, roughness / 3.7, 2 / mpmath.log(10)
+    return (c * mpmath.lambertw(mpmath.exp(b / (a * c)) / (a * c)) - b / a) ** -2
+
+
 ORACLES = {
     "cel": cel,
     "kepler": kepler,
@@ -47,28 +69,30 @@ ORACLES = {
     "gammainc": gammainc,
     "mandelbrot": mandelbrot,
     "relu3": relu3,
+    "collatz": collatz,
+    "legendre_root": legendre_root,
+    "colebrook": colebrook,
 }
 
-every_workload = pytest.mark.parametrize("workload", WORKLOADS.values(), ids=list(WORKLOADS))
+
+def workloads_of(contender):
+    chosen = {
+        name: each for name, each in WORKLOADS.items() if contender in ("loopwise", *each.peers)
+    }
+    return [
+        pytest.param(contender, each, id=f"{contender}-{name}") for name, each in chosen.items()
+    ]
 
 
 def compute(contender, workload, inputs):
     return contenders.load(contender).build(workload.kernel)(*inputs)
 
 
-@every_workload
-def test_loopwise_and_numpy_agree(workload):
+@pytest.mark.parametrize(("peer", "workload"), workloads_of("NumPy") + workloads_of("JAX"))
+def test_loopwise_and_its_peers_agree(peer, workload):
     inputs = workload.inputs(2000)
-    expected = compute("NumPy", workload, inputs)
-    workload.check(compute("loopwise", workload, inputs), expected, "loopwise")
-
-
-@pytest.mark.parametrize("name", [name for name, each in WORKLOADS.items() if "JAX" in each.peers])
-def test_jax_and_numpy_agree(name):
-    workload = WORKLOADS[name]
-    inputs = workload.inputs(2000)
-    expected = compute("NumPy", workload, inputs)
-    workload.check(compute("JAX", workload, inputs), expected, "JAX", may_fuse=True)
+    ours = compute("loopwise", workload, inputs)
+    workload.check(compute(peer, workload, inputs), ours, peer, may_fuse=peer == "JAX")
 
 
 def test_fusing_excuses_only_a_few_elements():
@@ -81,15 +105,16 @@ def test_fusing_excuses_only_a_few_elements():
             WORKLOADS["mandelbrot"].check(actual, expected, "wrong", may_fuse)
 
 
-@every_workload
-def test_results_match_an_independent_oracle(workload):
+@pytest.mark.parametrize(
+    ("contender", "workload"), workloads_of("loopwise") + workloads_of("NumPy")
+)
+def test_results_match_an_independent_oracle(contender, workload):
     inputs = workload.inputs(36)
     oracle = ORACLES[workload.kernel]
     with mpmath.workdps(25):
         exact = [oracle(*(mpmath.mpf(float(x)) for x in row)) for row in zip(*inputs, strict=True)]
-    for contender in ("loopwise", "NumPy"):
-        actual = compute(contender, workload, inputs)
-        workload.check(actual, np.array([float(x) for x in exact], actual.dtype), contender)
+    actual = compute(contender, workload, inputs)
+    workload.check(actual, np.array([float(x) for x in exact], actual.dtype), contender)
 
 
 @pytest.mark.parametrize("contender", ["loopwise", "JAX"])

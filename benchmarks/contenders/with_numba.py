@@ -18,6 +18,22 @@ def kepler_float32(M, e):
             return E
 
 
+def colebrook(reynolds, roughness):
+    """Likewise."""
+    x = np.float32(8)
+    while True:
+        previous = x
+        inner = roughness / np.float32(3.7) + np.float32(2.51) * x / reynolds
+        x = np.float32(-2) * math.log10(inner)
+        if abs(x - previous) < np.float32(kernels.COLEBROOK_TOLERANCE) * x:
+            return np.float32(1) / (x * x)
+
+
+_REWRITTEN = {"kepler_float32": kepler_float32, "colebrook": colebrook}
+# Where the result's differs from the first argument's.
+_DTYPES = {"mandelbrot": np.int64, "legendre_root": np.float64}
+
+
 def build(kernel):
     scalar = _scalar_function(kernel)
     # Python's error model would test every divisor for zero.
@@ -26,7 +42,7 @@ def build(kernel):
 
     def call(*arrays):
         # NumPy's allocator asks for huge pages, which numba's does not.
-        out = np.empty_like(arrays[0], dtype=np.int64 if kernel == "mandelbrot" else None)
+        out = np.empty_like(arrays[0], dtype=_DTYPES.get(kernel))
         fill(out, *arrays)
         return out
 
@@ -39,7 +55,7 @@ def build_ufunc(kernel):
 
 
 def _scalar_function(kernel):
-    return kepler_float32 if kernel == "kepler_float32" else getattr(kernels, kernel)
+    return _REWRITTEN.get(kernel) or getattr(kernels, kernel)
 
 
 def _loop_over(scalar, argument_count):
