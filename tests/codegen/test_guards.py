@@ -75,6 +75,20 @@ def test_zero_tangent_stops_an_infinite_slope_in_a_loop():
     np.testing.assert_array_equal(lw.grad(f, (0, 1))(x, y), [50 * x**49, x**50])
 
 
+def test_mask_of_a_guarded_product_in_a_core():
+    def f(v):
+        total, (x, y) = 0.0, v
+        for _ in range(6):
+            product = x
+            for _ in "12345":
+                product = np.where(product != 0, product * y, 0.0)
+            total, x = total + product, x / 2
+        return np.array([total != 0, x != 0])
+
+    v = np.array([[0, math.inf], [1, 2]] * 10)
+    assert lw.blockwise("(n)->(n)")(f)(v).tolist() == [[False, False], [True, True]] * 10
+
+
 def test_most_guards_leave_the_loop():
     explained = lw.grad(lw.elementwise(mixed), (0, 1, 2)).explain([1.0], [1.0], [1.0])
     program = explained._executable._lower().program.body

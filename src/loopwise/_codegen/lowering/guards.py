@@ -66,6 +66,10 @@ def _may_be_guard(node: Node) -> bool:
     return isinstance(node, Apply) and node.primitive is op.select and _is_zero(node.inputs[2])
 
 
+def _hiding_nan(results: Sequence[Value]) -> list[Value]:
+    return [result for result in results if result.type.dtype.kind != "f"]
+
+
 class _Uses:
     """The values whose zeros are `signed` for some use, and those `exposed` to a test for NaN.
 
@@ -83,7 +87,7 @@ class _Uses:
         self.nan_edges: list[Edge] = []  # each from a use to an operand
         sign_edges: list[Edge] = []
         signed = list(program.results)
-        exposed = [result for result in program.results if result.type.dtype.kind != "f"]
+        exposed = _hiding_nan(program.results)
         scratch = {node.outputs[0] for node in nodes if isinstance(node, Allocate)}
         sums: set[Value] = {Constant(0, dtype) for dtype in FLOATS}
         for node in nodes:
@@ -92,7 +96,7 @@ class _Uses:
                 self.nan_edges += passed
                 sign_edges += passed
                 signed += consumed
-                exposed += () if node in writes else consumed
+                exposed += _hiding_nan(consumed) if node in writes else consumed
                 continue
             (output,), inputs = node.outputs, node.inputs
             if node in self.guards:
