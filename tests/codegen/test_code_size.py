@@ -82,6 +82,8 @@ def with_an_iterator(x):
         *(with_an_effect, with_an_iterator),
         lambda x: np.array([(abs, float)[k % 2](x[k] - 1) for k in range(260)]),
         lambda x: x[: np.array([2**k % 7 for k in range(260)])[200]],
+        lambda x: np.array([x[k] * (2**k / 3**k) for k in range(260)]),
+        lambda x: np.array([v * (1 / math.factorial(k)) for k, v in enumerate(x)]),
     ],
 )
 def test_long_comprehension_that_must_be_unrolled(f):

@@ -14,7 +14,7 @@ from loopwise._ir.ops.structured import Map
 from loopwise._ir.types import INT64, Type
 from loopwise._syntax import control, expressions, iteration, statements
 from loopwise._syntax.frame import Comprehension, Frame, Variables, comprehension_scope
-from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
+from loopwise._syntax.session import LONGEST_EXACT_SERIES, LONGEST_UNROLLED, current
 from loopwise._trace import shaping
 from loopwise._trace.scalars import Traced, blame, wrap
 from loopwise._trace.storage import TracedArray
@@ -97,6 +97,8 @@ def for_array(node: ast.ListComp, frame: Frame) -> Any:
         return shaping.reshape(value, value.type.sizes[1:])
 
     if is_long and not (others or clause.ifs or session.prefers_concrete):
+        if length <= LONGEST_UNROLLED:  # an exact power or factorial then asks for unrolling
+            session.choices[step] = session.site(node, LONGEST_EXACT_SERIES)
         with contextlib.suppress(Exception):  # whatever is wrong, unrolling mends it or reports it
             path = control.explore(session, element, [step])
             is_pure = path.is_reachable and not control.changes_anything(path)
