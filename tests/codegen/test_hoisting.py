@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from loopwise._backends.native import strategies
 from loopwise._codegen.lowering import expand
 from loopwise._ir.ops.structured import Loop
 from support import assert_matches_python
@@ -105,3 +106,22 @@ def test_entry_that_the_loop_writes_is_read_again():
 
     rows = np.random.default_rng(0).random((9, 200))
     np.testing.assert_array_equal(lw.blockwise("(n)->(n)")(f)(rows), [f(row) for row in rows])
+
+
+@pytest.mark.parametrize("strategy", strategies.NAMES)
+@pytest.mark.parametrize("trips", [5, np.arange(1003) % 3])
+def test_hoisted_index_is_in_range_in_idle_lanes(strategy, trips):
+    table, far = np.arange(200.0), 10**12
+
+    def f(x, n, trips):
+        total = 0.0
+        for t in range(trips):
+            k = np.minimum(np.maximum(3 * n, far), far + 100)
+            weight = math.exp(math.exp(math.sin(x + k * 1e-12))) if x > 0.5 else x
+            total += weight * table[k - far + t % 3]
+        return total
+
+    x, n = np.linspace(0, 1, 1003), far // 3 + np.arange(1003) % 50
+    with strategies.forced(strategy):
+        actual = lw.elementwise(f)(x, n, trips)
+    np.testing.assert_allclose(actual, [f(*each) for each in np.broadcast(x, n, trips)], rtol=1e-14)

@@ -187,6 +187,8 @@ class CompactedBody(Body):
                     column.store(f, vector.position, vector.get(results[output]))
             pairs = [(elements.columns[output], column) for output, column in packed.items()]
             self.store.unpack(pairs, columns[self.home], takers.size)
+            # An index that was hoisted into an arm is used without another clamp.
+            self.store.pad([column for column, _ in pairs], elements.size)
 
     def _loop(self, elements: _List, nodes: list[Node], node: Loop, wanted: list[Var]) -> None:
         f, (bound, enters, *initial), params = self.f, node.inputs, node.body.params[1:]
