@@ -20,6 +20,7 @@ from loopwise._backends.native.target import compiling_for
 from loopwise._trees import flatten
 
 LENGTH, ARRAY_LENGTH = 20_011, 4_507  # multiples of no tile, and of no number of lanes
+MOST_TANGENTS = 32  # for the table; with more, a long batch takes a minute
 FEW_STEPS = 12  # which the longer loops exceed
 
 SECOND_CALLS = "attempt", "nan", "few steps"
@@ -187,6 +188,8 @@ def array_derivatives(case, variant):
     (route, kind), outcomes = variant, array_oracle.outcomes(case)
     if not array_checks.passing_of(outcomes):
         return
+    if kind == "forward" and case.table.size > MOST_TANGENTS:
+        kind = "auto"
     with array_checks.kernel_of(case) as kernel:
 
         def loss(x0, x1, x2, x3, table):
