@@ -110,7 +110,7 @@ class Environment:
             if not callable(value):
                 raise TypeError(f"{name} must be callable; got {value!r}")
         self._registry[op] = implementation
-        LATEST[0] = self._revision = object()
+        self._revision = LATEST[0] = object()
 
     def dispatch(self, op: Implementation, /, *args: Any, **kwargs: Any) -> Any:
         """Call the implementation that is registered for `op`."""

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from loopwise._api import running
 from loopwise._backends import recycling
 from loopwise._backends.native import plans, shortcuts, strategies, target
 from support import run_script
@@ -276,6 +277,22 @@ def test_the_setting_is_honoured(caplog):
     assert "erf" in lw.elementwise(lambda x: x + f(0.5) + f(x)).explain(X).graph
 
 
+def test_a_registration_made_during_a_call_holds_for_the_next(monkeypatch):
+    f, run = lw.elementwise(lambda x: math.erf(x)), running.run
+    with lw.Environment() as environment:
+        environment.register(math.erf, lambda x: x + 1)
+        f(X)
+
+        def run_and_register(*args):
+            environment.register(math.erf, lambda x: x + 2)
+            return run(*args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(running, "run", run_and_register)
+            same(f(X), X + 1)
+        same(f(X), X + 2)
+
+
 def test_the_number_of_threads_is_read_afresh(monkeypatch):
     f, x = lw.elementwise(lambda x: math.sin(x)), np.ones(10**5)
     warmed(f, x)
@@ -369,6 +386,37 @@ def test_ctrl_c_and_other_threads_get_through(tmp_path):
     assert run_script(tmp_path, script) == "None 1.5"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_what_a_signal_handler_raises_is_never_lost(tmp_path):
+    script = """
+    import math, signal
+    import numpy as np, loopwise as lw
+
+    def ring(*_):
+        global has_rung
+        has_rung = True
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, ring)
+    named, plain = lw.elementwise(lambda x: {"y": math.sin(x)}), lw.elementwise(lambda x: x + 1)
+    x, lost = np.ones(50_000), 0
+    for step in (lambda: named(x), lambda: np.sin(plain(x))):
+        for _ in range(300):
+            step()
+        for _ in range(20):
+            try:
+                has_rung = False
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                while not has_rung:
+                    step()
+                lost += 1
+            except TimeoutError:
+                pass
+    print(lost)
+    """
+    assert run_script(tmp_path, script) == "0"
+
+
 def test_memory_is_used_again_only_once_no_view_is_left():
     f, x = lw.elementwise(lambda x, k: x + k), np.zeros(2**20)
     view = f(x, 1.0)[10:].reshape(-1, 2).T
@@ -377,7 +425,7 @@ def test_memory_is_used_again_only_once_no_view_is_left():
     assert (view == 1).all()
     view.base.flags.writeable = view.flags.writeable = False
     view.base.flags.writeable = view.flags.writeable = True
-    results = [f(x, float(k)) for k in range(12)]
-    assert [each[-1] for each in results] == list(range(12))
+    results = [f(x, float(k)) for k in range(20)]
+    assert [each[-1] for each in results] == list(range(20))
     del results
-    assert 0 < sum(map(len, recycling._spare)) <= recycling.MOST_HELD
+    assert 0 < sum(len(block) for block, _ in recycling._held.values()) <= recycling.MOST_HELD

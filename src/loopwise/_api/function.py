@@ -16,7 +16,7 @@ from loopwise._api.programs import Programs
 from loopwise._api.tracing import Request
 from loopwise._backends import python
 from loopwise._backends.native.shortcuts import Plan
-from loopwise._environment import current_environment
+from loopwise._environment import LATEST, current_environment
 from loopwise._hosts import numpy as host
 from loopwise._ir.printer import format_program
 from loopwise._options import validated
@@ -172,6 +172,7 @@ class Function(StandIn):
             return running.run_in_python(
                 self._py_func, self.__name__, arguments, out, request, lambda: find()[0]
             )
+        registries = LATEST[0]  # another thread may register something during the run
         trace, inputs = find()
         result = running.run(trace, inputs, out)
         if trace.kernel.is_native:
@@ -180,7 +181,9 @@ class Function(StandIn):
                 from loopwise._api import planning
 
                 call = planning.Call(args, kwargs, self._settings, self._receiver, reports_success)
-                return planning.plan(self._py_func, call, arguments, trace, inputs, result)
+                return planning.plan(
+                    self._py_func, call, registries, arguments, trace, inputs, result
+                )
 
             self._programs.shortcuts.learn(plan)
         return result

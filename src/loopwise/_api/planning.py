@@ -45,6 +45,7 @@ class Call(NamedTuple):
 def plan(
     function: Any,
     call: Call,
+    registries: object,
     arguments: Arguments,
     trace: Trace,
     inputs: Sequence[Any],
@@ -55,7 +56,7 @@ def plan(
     results = [x for n, x in enumerate(flatten(result)[0]) if n not in trace.results.fixed]
     replay = Replay(trace.kernel, inputs, results)
     writer = replay.writer
-    _check_setting(writer, call)
+    _check_setting(writer, call, registries)
     keywords = _keywords(writer, call.held("kwargs"))
     has_out = "out" in keywords and "out" not in arguments.parameters.names
     out = _out(writer, keywords.pop("out")) if has_out else []
@@ -75,13 +76,13 @@ def plan(
     return writer.finish(_build(writer, trace.results, replay.run(out, gives_scalars=True)))
 
 
-def _check_setting(writer: Writer, call: Call) -> None:
+def _check_setting(writer: Writer, call: Call, registries: object) -> None:
     writer.expect(*call.held("reports_success"))
     writer.expect(*call.held("settings"), _same_settings(call.settings))
     for variable in (ACTIVE, python.IS_RUNNING, target.CHOSEN):
         writer.expect(writer.give(Op.ASK, 0, writer.keep(variable.get)), variable.get())
     latest = writer.constant(environments.LATEST)
-    writer.expect(writer.give(Op.ITEM, latest, writer.keep(0)), environments.LATEST[0])
+    writer.expect(writer.give(Op.ITEM, latest, writer.keep(0)), registries)
     entered, state = environments.ENTERED.get(), environments.state()
 
     def is_alike(found: object) -> bool:

@@ -1,7 +1,5 @@
 """Memory for large results. Faulting fresh pages in can outlast the work, so some is used again."""
 
-import collections
-import contextlib
 import weakref
 
 import numpy as np
@@ -10,14 +8,15 @@ from loopwise._backends.interface import Array
 from loopwise._ir.types import DType, Shape
 
 ALIGNMENT = 64  # a cache line, and what XLA needs to take a buffer over without a copy
-MOST_HELD = 2**26  # bytes that no array is using
+MOST_HELD = 2**27  # bytes, whether or not arrays are using them
+_MOST_BLOCKS = 32
 # NumPy asks for huge pages from twice this size. Ragged ends would cost 512 page faults more.
 _HUGE_PAGE = 2**21
 _STEP = 2**16
 
-# A block can come back in any thread, and between any two instructions, so there can be no lock.
-# Each step on a deque is atomic, and whoever removes a block owns it.
-_spare: collections.deque[memoryview] = collections.deque()
+# The latest blocks, each of which is free once its lease has gone. No code runs at that moment,
+# since Python would discard a Ctrl-C that arrived there. Whoever removes a block owns it.
+_held: dict[object, tuple[memoryview, weakref.ref[Array]]] = {}
 
 
 def empty(shape: Shape, dtype: DType, size: int) -> Array:
@@ -30,26 +29,23 @@ def empty(shape: Shape, dtype: DType, size: int) -> Array:
         block = memory[-memory.ctypes.data % alignment :][:size].data
     # The base of every view is the last array before the block, so this outlives them all.
     lease = np.frombuffer(block, np.uint8)
-    if size <= MOST_HELD:
-        weakref.finalize(lease, _give_back, block).atexit = False
+    if size <= MOST_HELD // 2:
+        _hold(block, lease)
     return np.ndarray(shape, dtype, lease)
 
 
 def _take(size: int) -> memoryview | None:
     """The latest that fits, since it is the likeliest to be in a cache."""
-    passed = []
-    try:
-        while len(block := _spare.pop()) != size:
-            passed.append(block)
-    except IndexError:
-        return None
-    finally:
-        _spare.extend(reversed(passed))
-    return block
+    for key, (block, lease) in reversed(_held.copy().items()):
+        if len(block) == size and lease() is None and _held.pop(key, None) is not None:
+            return block
+    return None
 
 
-def _give_back(block: memoryview) -> None:
-    _spare.append(block)
-    with contextlib.suppress(IndexError):
-        while sum(map(len, _spare.copy())) > MOST_HELD:
-            _spare.popleft()
+def _hold(block: memoryview, lease: Array) -> None:
+    _held[object()] = block, weakref.ref(lease)
+    total = 0
+    for count, (key, (each, _)) in enumerate(reversed(_held.copy().items())):
+        total += len(each)
+        if total > MOST_HELD or count >= _MOST_BLOCKS:
+            _held.pop(key, None)

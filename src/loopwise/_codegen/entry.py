@@ -215,7 +215,13 @@ class _Follower:
         return self._python("PyObject_CallNoArgs", self.object)
 
     def _call(self) -> Register:
-        return self._python("PyObject_CallFunctionObjArgs", self.object, self.r, NULL)
+        return self._call_back(self.object)
+
+    def _call_back(self, function: Register) -> Register:
+        """Whatever is raised there is the caller's to see: it may be from a signal's handler."""
+        result = self._python("PyObject_CallFunctionObjArgs", function, self.r, NULL)
+        self.f.jump_if(is_null(self.f, result), self.left, rarely=True)
+        return result
 
     def _size(self, axis: Register) -> Register:
         f, record = self.f, self.object
@@ -253,8 +259,7 @@ class _Follower:
         f = self.f
         with f.when(f.compare("ne", self.r, self.object), rarely=True):
             self._require(is_set(f, self.function))
-            answer = self._python("PyObject_CallFunctionObjArgs", self.function, self.r, NULL)
-            self._require(is_set(f, answer))
+            answer = self._call_back(self.function)
             truth = self._python("PyObject_IsTrue", answer)
             self._python("Py_DecRef", answer)
             self._require_equal(truth, 1)
