@@ -1,9 +1,13 @@
 """The one lock under which loopwise traces and compiles."""
 
+import functools
 import gc
 import os
 import sys
 import threading
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # The interpreter takes several Python frames for each level of nesting in the user's code.
 _EXTRA_FRAMES = 4000
@@ -39,3 +43,12 @@ class _Compiling:
 
 
 COMPILING = _Compiling()
+
+
+class cached_property(functools.cached_property[T]):  # noqa: N801
+    """Before Python 3.12 the usual one has a lock, which a fork can leave held for ever."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self.attrname, self.func(instance))

@@ -143,6 +143,33 @@ def test_pool_survives_fork(tmp_path):
     assert run_script(tmp_path, COLLATZ + script).split() == ["0", "0", "0", "382"]
 
 
+@posix_only
+def test_fork_while_another_thread_prepares_its_first_call(tmp_path):
+    script = """
+    import os, signal, threading, warnings
+    from loopwise._backends.native import executable
+    warnings.simplefilter("ignore", DeprecationWarning)
+    inside, forked = threading.Event(), threading.Event()
+
+    class Slow(executable.NativeExecutable):
+        def __init__(self, *args):
+            if not inside.is_set():
+                inside.set()
+                forked.wait(10)
+            super().__init__(*args)
+
+    executable.NativeExecutable = Slow
+    threading.Thread(target=collatz, args=(6,)).start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(int(collatz(27)))
+    forked.set()
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run_script(tmp_path, COLLATZ + script) == "111"
+
+
 def test_works_while_the_interpreter_shuts_down(tmp_path):
     script = """
     import atexit

@@ -1,8 +1,7 @@
 """What `Function.explain` returns."""
 
-from functools import cached_property
-
 from loopwise._backends.interface import Executable
+from loopwise._locks import cached_property
 
 
 class Explanation:

@@ -19,7 +19,7 @@ from loopwise._errors import traceback_through
 from loopwise._ir.graph import Region, Var
 from loopwise._ir.ops.structured import Failure, Map, failures
 from loopwise._ir.types import DType, Type
-from loopwise._locks import COMPILING
+from loopwise._locks import COMPILING, cached_property
 from loopwise._options import Options
 from loopwise._transforms import derivatives, optimise
 from loopwise._transforms.retype import retyped
@@ -76,7 +76,7 @@ class Variant:
         assert isinstance(node, Map)
         return node
 
-    @functools.cached_property
+    @cached_property
     def has_cores(self) -> bool:
         """Whether any batched input, or any result, is more than a scalar."""
         body = self.node.body
@@ -89,15 +89,16 @@ class Variant:
             for n, type in enumerate(self.kernel.output_types)
         ]
 
-    @functools.cached_property
+    @cached_property
     def failures(self) -> list[Failure]:
         return failures(self.node.body)
 
-    @functools.cached_property
+    @cached_property
     def executable(self) -> Executable:
         """For the kernel's backend, on NumPy's arrays."""
         module, name = _EXECUTABLES[self.kernel.options.backend or "native"].split(":")
-        cls = getattr(importlib.import_module(module), name)
+        with COMPILING:  # so that no fork splits the import
+            cls = getattr(importlib.import_module(module), name)
         executable: Executable = cls(self.kernel.name, self.node, self.kernel.target)
         return executable
 
@@ -144,15 +145,15 @@ class Kernel:
     def is_native(self) -> bool:
         return self.options.backend in (None, "native")
 
-    @functools.cached_property
+    @cached_property
     def input_types(self) -> list[Type]:
         return [param.type for param in self.body.params]
 
-    @functools.cached_property
+    @cached_property
     def output_types(self) -> list[Type]:
         return [result.type for result in self.body.results]
 
-    @functools.cached_property
+    @cached_property
     def output_dtypes(self) -> list[DType]:
         return [type.dtype for type in self.output_types]
 
@@ -214,7 +215,7 @@ class Kernel:
         )
         return self._once(is_batched, lambda: self._as_map(is_batched))
 
-    @functools.cached_property
+    @cached_property
     def _batched_from(self) -> list[int]:
         """For each input, the least rank at which it is batched."""
         return [

@@ -5,7 +5,6 @@ go by name to the library. The standard leaves much undefined that primitives de
 division by zero, so those operands never reach it.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loopwise._ir.types import FLOAT64, INT32, INT64, DType, Shape
+from loopwise._locks import cached_property
 
 if TYPE_CHECKING:
     from loopwise._backends.eager.standard import StandardLibrary
@@ -149,7 +149,7 @@ class Floats(Operations):
         """From a table, since a library's `pow` need not be exact. `n` is clamped."""
         return self.look_up(self._powers_of_two, n - self.lowest_exponent)
 
-    @functools.cached_property
+    @cached_property
     def _powers_of_two(self) -> Any:
         exponents = np.arange(self.lowest_exponent, self.info.maxexp)
         return self.library.from_numpy(np.ldexp(1.0, exponents).astype(self.dtype))

@@ -18,6 +18,7 @@ from loopwise._backends.eager.operations import Booleans, Floats, Integers, Oper
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape, Type
+from loopwise._locks import cached_property
 
 
 class _StandardFloats(Floats):
@@ -68,7 +69,7 @@ class StandardLibrary:
             raise TypeError(f"{self.xp.__name__} has no {dtype.name}, which this call needs")
         return getattr(self.xp, dtype.name)
 
-    @functools.cached_property
+    @cached_property
     def widest_float(self) -> DType:
         try:
             self.zeros((), FLOAT64)
@@ -76,7 +77,7 @@ class StandardLibrary:
             return FLOAT32
         return FLOAT64
 
-    @functools.cached_property
+    @cached_property
     def _is_writable(self) -> bool:
         try:
             self.zeros((1,), BOOL)[0] = True

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loopwise._environment import current_environment
+from loopwise._locks import COMPILING
 
 Plan = tuple[bytes, list[object]]
 Entry = Callable[..., Any]
@@ -52,10 +53,12 @@ class Shortcuts:
             return
         self._wait = self._interval
         self._interval = min(2 * self._interval, _LONGEST_WAIT)
-        if self.enter is _decline:
-            from loopwise._backends.native.plans import entry_for
+        # The first plan imports what makes it, and no fork may split an import.
+        lock = COMPILING if self.enter is _decline else contextlib.nullcontext()
+        with lock, contextlib.suppress(UnplannableError, MemoryError):
+            if self.enter is _decline:
+                from loopwise._backends.native.plans import entry_for
 
-            self.enter = entry_for(self._plans) or _decline
-        if self.enter is not _decline:
-            with contextlib.suppress(UnplannableError, MemoryError):
+                self.enter = entry_for(self._plans) or _decline
+            if self.enter is not _decline:
                 self._plans[:] = [make(), *self._plans][:_MOST_PLANS]
