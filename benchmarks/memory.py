@@ -74,7 +74,7 @@ def _relax(x, trips):
 def gradient_mib(trips):
     function = lw.value_and_grad(lw.elementwise(_relax))
     x = np.ones(SMALL_SIZE)
-    function(x[:WARM_UP_SIZE], 100)
+    function(x[:WARM_UP_SIZE], TRIPS[-1])  # enough work to have every variant compiled
     before = status_bytes("VmRSS")
     results = function(x, trips)
     return (status_bytes("VmHWM") - before - sum(each.nbytes for each in results)) / 2**20
