@@ -8,6 +8,7 @@ import platform
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -84,6 +85,17 @@ def logged(event):
             yield messages
     finally:
         logging.getLogger("loopwise").removeHandler(handler)
+
+
+def peak_bytes(call):
+    """The least of a few calls, since one may stop to compile faster code."""
+    peaks = []
+    for _ in range(4):
+        tracemalloc.start()
+        call()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    return min(peaks)
 
 
 def run_script(folder, text, *args, name="script.py", **kwargs):

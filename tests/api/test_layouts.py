@@ -1,9 +1,8 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import loopwise as lw
+from support import peak_bytes
 
 combine = lw.elementwise(lambda a, b: a * 2 - b if a > b else a + b)
 
@@ -76,12 +75,7 @@ def test_highest_rank(backend):
 def test_inputs_are_not_copied():
     a = np.arange(4_000_000, dtype=">f8")[::-2].reshape(-1, 1000).T
     row, out = np.arange(2000.0), np.empty((1000, 2000), "f4")
-    combine(a[:2], row, out=out[:2])
-    tracemalloc.start()
-    combine(a, row, out=out)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < a.nbytes / 100
+    assert peak_bytes(lambda: combine(a, row, out=out)) < a.nbytes / 100
 
 
 @pytest.mark.parametrize("layout", ["steps", "fortran", "unaligned", "big-endian", "0-d"])

@@ -1,7 +1,6 @@
 """`jvp` and `vjp` on whole calls: broadcast arguments, shared ones and tables."""
 
 import math
-import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 import loopwise as lw
 from derivative_cases import kepler
+from support import peak_bytes
 
 
 def horner(x, coefficients):
@@ -88,11 +88,7 @@ def test_large_table_does_not_take_batch_times_table_memory():
     x, knots = np.linspace(0, 9998, 20_000), np.arange(10_000.0)
     pullback = lw.vjp(lw.elementwise(interpolate, shared="knots"), x, knots)[1]
     assert pullback(1.0)[1].sum() == pytest.approx(x.size)
-    tracemalloc.start()
-    pullback(1.0)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 20 * x.nbytes
+    assert peak_bytes(lambda: pullback(1.0)) < 20 * x.nbytes
 
 
 def test_failed_element_makes_a_tables_gradient_nan_unless_its_cotangent_is_zero(backend):
