@@ -18,13 +18,12 @@ from loopwise._backends.reporting import for_element
 from loopwise._errors import traceback_through
 from loopwise._ir.graph import Region, Var
 from loopwise._ir.ops.structured import Failure, Map, failures
-from loopwise._ir.types import DType, Type
+from loopwise._ir.types import DType, Shape, Type
 from loopwise._locks import COMPILING, cached_property
 from loopwise._options import Options
 from loopwise._transforms import derivatives, optimise
 from loopwise._transforms.retype import retyped
 
-Shape = tuple[int, ...]
 T = TypeVar("T")
 
 # By name, so that a library is only imported if it is used. Each takes (name, map, target).

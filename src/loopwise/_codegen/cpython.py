@@ -2,9 +2,8 @@
 
 import ctypes
 
-from loopwise._codegen.llvm_text import FunctionText, Register
+from loopwise._codegen.llvm_text import NULL, FunctionText, Register
 
-NULL = Register("ptr", "null")
 LONG = f"i{8 * ctypes.sizeof(ctypes.c_long)}"
 
 _SIGNATURES = {

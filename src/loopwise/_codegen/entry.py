@@ -14,8 +14,8 @@ from enum import IntEnum
 
 from loopwise._codegen import cpython
 from loopwise._codegen.abi import FOREVER, MAX_RANK, Context
-from loopwise._codegen.cpython import NULL, is_null, is_set, return_if
-from loopwise._codegen.llvm_text import RARELY, FunctionText, Register, i64
+from loopwise._codegen.cpython import is_null, is_set, return_if
+from loopwise._codegen.llvm_text import NULL, RARELY, FunctionText, Register, i64
 
 SYMBOLS = ("entry", "links")
 ARGUMENT_COUNT = 5

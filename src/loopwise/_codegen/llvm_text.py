@@ -51,6 +51,7 @@ Operand = Register | int
 HEAP = "declare ptr @malloc(i64)", "declare void @free(ptr)"
 _LONGEST_BLOCK = 400  # instructions
 
+NULL = Register("ptr", "null")
 RARELY = '!0 = !{!"branch_weights", i32 1, i32 2000}'
 
 

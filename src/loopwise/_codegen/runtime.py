@@ -19,10 +19,9 @@ from loopwise._codegen.abi import (
     Worker,
 )
 from loopwise._codegen.choice import choice_function
-from loopwise._codegen.llvm_text import HEAP, RARELY, FunctionText, Register, i64
+from loopwise._codegen.llvm_text import HEAP, NULL, RARELY, FunctionText, Register, i64
 
 _TRUE, _FALSE = Register("i1", "true"), Register("i1", "false")
-_NULL = Register("ptr", "null")
 _CACHE_LINE = 64
 _HUGE_PAGE = 2**21
 _MADV_HUGEPAGE = 14
@@ -39,10 +38,10 @@ def _work() -> FunctionText:
     context, worker = f.params
     shares, chunk = f.word(context, Context.SHARES, "ptr"), f.word(context, Context.CHUNK)
     count, exhausted = f.word(context, Context.SHARE_COUNT), f.label()
-    memory, size = f.slot(_NULL), f.word(context, Context.SCRATCH_SIZE)
+    memory, size = f.slot(NULL), f.word(context, Context.SCRATCH_SIZE)
     with f.when(f.compare("ne", size, 0)):
         f.set(memory, f.call("ptr", "@find_scratch", worker, size))
-        is_refused = f.compare("eq", f.get(memory), _NULL)
+        is_refused = f.compare("eq", f.get(memory), NULL)
         with f.when(is_refused, rarely=True):
             f.set_word(worker, Worker.FAILED, NO_MEMORY)
             f.call_void("@report", context, worker)
@@ -85,7 +84,7 @@ def _find_scratch(triple: str) -> FunctionText:
     scratch = f.convert("inttoptr", f.binary("add", start, 1), "ptr")
     f.set_word(worker, Worker.SCRATCH, scratch)
     if "linux" in triple:  # as NumPy does, since faulting small pages in can outlast the work
-        with f.when(f.binary("and", is_large, f.compare("ne", memory, _NULL))):
+        with f.when(f.binary("and", is_large, f.compare("ne", memory, NULL))):
             f.call("i32", "@madvise", scratch, size, Register("i32", str(_MADV_HUGEPAGE)))
     f.do(f"ret {memory}")
     return f

@@ -12,8 +12,8 @@ from enum import IntEnum
 
 from loopwise._codegen import cpython
 from loopwise._codegen.abi import FOREVER, Context, Share, Tally, Worker
-from loopwise._codegen.cpython import LONG, NULL, is_null, is_set, return_if
-from loopwise._codegen.llvm_text import RARELY, FunctionText, Operand, Register, i64
+from loopwise._codegen.cpython import LONG, is_null, is_set, return_if
+from loopwise._codegen.llvm_text import NULL, RARELY, FunctionText, Operand, Register, i64
 
 SYMBOLS = ("launch", "helpers", "main_thread", "default_size")
 

@@ -8,7 +8,7 @@ so none waits: whichever ends last completes the call's future.
 from enum import IntEnum
 
 from loopwise._codegen.abi import FOREVER, Context, Share, Worker
-from loopwise._codegen.llvm_text import RARELY, FunctionText, Operand, Register, i64
+from loopwise._codegen.llvm_text import NULL, RARELY, FunctionText, Operand, Register, i64
 
 API_VERSION = (0, 3)
 BUCKETS = 1024
@@ -75,7 +75,6 @@ _BUFFER_DATA, _SCALAR_VALUE = 3, 1
 _FIRST_FIELD = 2  # every struct starts with its size and its extensions
 _INVALID_ARGUMENT = 3
 
-_NULL = Register("ptr", "null")
 _MESSAGES = {
     "no_plan": "loopwise: this program calls a kernel that was compiled in another process",
     "no_memory": "loopwise: out of memory",
@@ -108,11 +107,11 @@ def _return(f: FunctionText, value: Register) -> None:
 
 
 def _is_set(f: FunctionText, address: Register) -> Register:
-    return f.compare("ne", address, _NULL)
+    return f.compare("ne", address, NULL)
 
 
 def _struct(f: FunctionText, *fields: Operand) -> Register:
-    return f.words([8 * (_FIRST_FIELD + len(fields)), _NULL, *fields])
+    return f.words([8 * (_FIRST_FIELD + len(fields)), NULL, *fields])
 
 
 def _succeeds(f: FunctionText, api: Register, entry: _Api, arguments: Register) -> Register:
@@ -141,11 +140,11 @@ def _answer_metadata_query(f: FunctionText, frame: Register) -> None:
     ):
         version = f.offset(f.word(extension, _EXTENSION_METADATA, "ptr"), "i64", 1)
         f.set_word(version, 0, 8 * (_FIRST_FIELD + 1))
-        f.set_word(version, 1, _NULL)
+        f.set_word(version, 1, NULL)
         numbers, traits = f.offset(version, "i64", _FIRST_FIELD), 0
         for position, number in enumerate([*API_VERSION, traits]):
             f.store(f.offset(numbers, "i32", position), Register("i32", str(number)))
-        _return(f, _NULL)
+        _return(f, NULL)
 
 
 def _find_plan(f: FunctionText, frame: Register, api: Register) -> Register:
@@ -176,7 +175,7 @@ def _handler() -> FunctionText:
     with f.when(f.compare("sgt", fuel, 0)), f.when(f.invert(_work(f, call, 0, fuel))):
         _return(f, f.call("ptr", "@finish", call))
 
-    pool_size, future = f.slot(i64(1)), _struct(f, _NULL)
+    pool_size, future = f.slot(i64(1)), _struct(f, NULL)
     _succeeds(f, api, _Api.POOL_SIZE, _struct(f, execution, pool_size.address))
     threads = f.intrinsic("smin", f.word(plan, Plan.THREADS), f.get(pool_size))
     with (
@@ -194,7 +193,7 @@ def _handler() -> FunctionText:
                 f.call_void("@leave", call)  # the others will take its share
         _work(f, call, 0, FOREVER)
         f.call_void("@leave", call)
-        _return(f, _NULL)
+        _return(f, NULL)
     _work(f, call, 0, FOREVER)
     f.do(f"ret {f.call('ptr', '@finish', call)}")
     return f

@@ -66,7 +66,7 @@ def _cost(node: Node) -> int:
 def volume(node: Apply) -> int:
     """How many entries, or products, a primitive works on. A write is taken to be in place."""
     output = node.outputs[0].type
-    if node.primitive in (arrays.update, arrays.accumulate):
+    if node.primitive in arrays.WRITES:
         return math.prod(arrays.window_shape(output, types_of(node.inputs[2:]), node.params["key"]))
     if node.primitive in (arrays.matmul, arrays.weighed_matmul):
         return output.size * node.inputs[0].type.sizes[-1]

@@ -9,8 +9,9 @@ from loopwise._backends.eager.columns import Held, Right
 from loopwise._backends.eager.interpreter import Interpreter
 from loopwise._backends.eager.maps import run_stacked
 from loopwise._backends.eager.standard import StandardLibrary
-from loopwise._backends.kernel import Kernel, Shape
+from loopwise._backends.kernel import Kernel
 from loopwise._backends.outer_products import with_outer_products
+from loopwise._ir.types import Shape
 
 
 class EagerEngine:

@@ -15,7 +15,7 @@ from loopwise._codegen.abi import Context, Tally, Worker
 from loopwise._codegen.scheduler import Order
 from loopwise._locks import COMPILING
 
-_MOST_THREADS = 1024
+MOST_THREADS = 1024  # each call finds room for all that it may use
 # The work that a process does alone before it compiles the scheduler and a faster runtime.
 _allowance = scheduler.BETWEEN_SIGNALS
 
@@ -38,7 +38,7 @@ def order(work: int, code: Code, evidence_count: int, threads: int | None) -> Wo
     fields = {
         Order.WORK: work,
         Order.TALLY: ctypes.addressof(code.tally),
-        Order.THREADS: min(threads or 0, _MOST_THREADS),
+        Order.THREADS: min(threads or 0, MOST_THREADS),
         Order.WORKER_WORDS: len(context.new_worker(evidence_count).words),
         Order.WHILE_WAITING: id(code.while_waiting),
     }

@@ -13,7 +13,6 @@ from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Loop
 
 _WORTH_MASKING = 32  # entries
-_WRITES = (arrays.update, arrays.accumulate)
 
 
 def _reused(body: Region) -> set[Value]:
@@ -22,7 +21,9 @@ def _reused(body: Region) -> set[Value]:
     applied = [node for node in nodes if isinstance(node, Apply)]
     edges: list[tuple[Value, Value]] = [(new, old) for node in nodes for old, new in copies(node)]
     edges += [(x.outputs[0], x.inputs[0]) for x in applied if x.primitive is arrays.reshape]
-    written = closure((node.inputs[0] for node in applied if node.primitive in _WRITES), edges)
+    written = closure(
+        (node.inputs[0] for node in applied if node.primitive in arrays.WRITES), edges
+    )
     return closure(written, ((old, new) for new, old in edges if old.type != new.type))
 
 
@@ -54,7 +55,7 @@ class Buffers:
 
     def _sources(self, node: Node) -> dict[int, Value]:
         if isinstance(node, Apply):
-            keeps = node.primitive in (*_WRITES, arrays.reshape)
+            keeps = node.primitive in (*arrays.WRITES, arrays.reshape)
             return {0: node.inputs[0]} if keeps else {}
         if not isinstance(node, Branch | Loop | Call):
             return {}

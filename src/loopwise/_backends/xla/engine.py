@@ -9,14 +9,14 @@ import jax.numpy as jnp
 
 from loopwise._backends import analysis
 from loopwise._backends.batching import aligned
-from loopwise._backends.kernel import Kernel, Shape
+from loopwise._backends.kernel import Kernel
 from loopwise._backends.outer_products import with_outer_products
 from loopwise._backends.totals import Sums, Totals
 from loopwise._backends.xla import chunks
 from loopwise._backends.xla.library import LIBRARY
 from loopwise._backends.xla.staging import stage
 from loopwise._backends.xla.status import RUNNING, Policy
-from loopwise._ir.types import FLOAT64
+from loopwise._ir.types import FLOAT64, Shape
 
 
 class LaxEngine:

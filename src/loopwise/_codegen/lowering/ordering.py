@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from loopwise._codegen.lowering.plan import WRITES, used_values
+from loopwise._codegen.lowering.plan import used_values
 from loopwise._ir.graph import Node, Region, Value, Var
 from loopwise._ir.ops import arrays
+from loopwise._ir.ops.arrays import WRITES
 from loopwise._ir.ops.primitive import Apply
 
 

@@ -10,8 +10,6 @@ from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Loop, Map
 
-WRITES = (arrays.update, arrays.accumulate)
-
 # For each size, the instructions that it may lead to. About 8,000 take a second to compile, and
 # the larger arrays gain the least, since they are spilled anyway.
 _BUDGETS = {128: 1500, 64: 3000, 32: 5000, 16: 12_000, 9: 16_000, 4: math.inf}
@@ -37,7 +35,7 @@ def most_products(most_entries: int) -> int:
 def _instructions(node: Apply, most: int) -> int:
     """Roughly, for a node that would be spelled out. A loop is short, and moving scalars free."""
     primitive, largest = node.primitive, max(x.type.size for x in (*node.inputs, *node.outputs))
-    if primitive in (arrays.index, *WRITES):
+    if primitive in (arrays.index, *arrays.WRITES):
         return _PER_ACCESS * volume(node) if volume(node) <= most < largest else 0
     if not 1 < largest <= most or not (primitive.is_elementwise or primitive in _COMBINING):
         return 0
@@ -48,7 +46,7 @@ def _instructions(node: Apply, most: int) -> int:
 def written_at_traced_indices(body: Region) -> set[Value]:
     """The arrays that stay in memory, however small."""
     nodes = list(body.walk())
-    writes = [node for node in nodes if isinstance(node, Apply) and node.primitive in WRITES]
+    writes = [node for node in nodes if isinstance(node, Apply) and node.primitive in arrays.WRITES]
     start = [n.outputs[0] for n in writes if any(isinstance(x, Var) for x in n.inputs[2:])]
     edges: list[tuple[Value, Value]] = [(node.inputs[0], node.outputs[0]) for node in writes]
     edges += (pair for node in nodes if not isinstance(node, Map) for pair in copies(node))
@@ -92,7 +90,7 @@ def origins(region: Region, result: Value) -> Iterator[Value]:
 
 def _sources(node: Node, position: int) -> list[Value]:
     if isinstance(node, Apply):
-        keeps_memory = node.primitive in (*WRITES, arrays.reshape, arrays.transpose)
+        keeps_memory = node.primitive in (*arrays.WRITES, arrays.reshape, arrays.transpose)
         return [node.inputs[0]] if keeps_memory else []
     if isinstance(node, Loop):
         return [node.inputs[position + 1]]

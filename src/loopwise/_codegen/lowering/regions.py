@@ -40,7 +40,7 @@ class Lowering:
             arrays.concat: windows.concat,
             arrays.index: windows.index,
             arrays.matmul: functools.partial(products.matmul, has_blas=has_blas),
-            **dict.fromkeys(plan.WRITES, self.write),
+            **dict.fromkeys(arrays.WRITES, self.write),
             **dict.fromkeys(arrays.REDUCTIONS, reductions.reduction),
         }
 

@@ -242,7 +242,7 @@ def _before(node: Apply, output: View) -> View | None:
     if node.primitive is arrays.transpose:
         axes = [Axis(follows=axis) for axis in node.params["axes"]]
         return output.rearranged(node.inputs[0].type.sizes, axes)
-    return output if node.primitive in plan.WRITES else None
+    return output if node.primitive in arrays.WRITES else None
 
 
 def elementwise(scope: Scope, node: Apply) -> Array:

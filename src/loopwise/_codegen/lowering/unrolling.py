@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from loopwise._codegen.lowering.nests import rewritten
-from loopwise._codegen.lowering.plan import MOST_IN_REGISTERS, WRITES
+from loopwise._codegen.lowering.plan import MOST_IN_REGISTERS
 from loopwise._codegen.lowering.writer import integer
 from loopwise._codegen.memory import trip_count
 from loopwise._ir.flow import cost
 from loopwise._ir.graph import TRUE, Node, Region, Value, Var
 from loopwise._ir.ops import arrays
+from loopwise._ir.ops.arrays import WRITES
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Call, Loop, Map
 from loopwise._transforms.prune import prune

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from loopwise._backends.kernel import Kernel, Shape
+from loopwise._backends.kernel import Kernel
 from loopwise._backends.xla import LaxEngine
 from loopwise._hosts.jax import handler
-from loopwise._ir.types import FLOAT64
+from loopwise._ir.types import FLOAT64, Shape
 
 _TERMS_AT_A_TIME = 16
 

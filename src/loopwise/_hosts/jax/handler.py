@@ -16,17 +16,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from loopwise._backends.kernel import Shape, Variant
+from loopwise._backends.kernel import Variant
 from loopwise._backends.native import code, context, executable, llvm, pool, target
 from loopwise._backends.native.context import Words
 from loopwise._codegen import xla_handler
 from loopwise._codegen.abi import FOREVER
 from loopwise._codegen.xla_handler import Call, Plan
 from loopwise._ir.printer import format_program
+from loopwise._ir.types import Shape
 from loopwise._locks import COMPILING
 
 NAME = "loopwise_kernel"
-_MOST_THREADS = 1024  # each call finds room for all that it may use
 _REPEATS = 256  # a guess at the calls of a jitted function, times the trips of its loops
 
 _KEYS: dict[tuple[Variant, Sequence[Shape], int], int] = {}
@@ -77,7 +77,7 @@ def _register() -> None:
 
 def plan_key(variant: Variant, shapes: Sequence[Shape]) -> int:
     """What tells the handler to run `variant` on inputs of these shapes."""
-    threads = min(variant.kernel.options.threads or pool.default_size(), _MOST_THREADS)
+    threads = min(variant.kernel.options.threads or pool.default_size(), pool.MOST_THREADS)
     with COMPILING:
         if (variant, shapes, threads) not in _KEYS:
             # Not an address, which would defeat JAX's disk cache, and crash another process.

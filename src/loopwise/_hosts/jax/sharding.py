@@ -5,8 +5,7 @@ from typing import Any
 
 import jax
 
-from loopwise._backends.kernel import Shape
-from loopwise._ir.types import DType
+from loopwise._ir.types import DType, Shape
 
 
 def agreeing(operands: Sequence[Any]) -> list[Any]:

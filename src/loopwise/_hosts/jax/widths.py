@@ -14,14 +14,14 @@ import jax
 import numpy as np
 
 from loopwise._backends.interface import Array
-from loopwise._backends.kernel import Kernel, Shape
+from loopwise._backends.kernel import Kernel
 from loopwise._errors import Location
 from loopwise._hosts.numpy import native_dtype
 from loopwise._ir.graph import TRUE, Constant, Region, Value
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.structured import Failure
-from loopwise._ir.types import DType
+from loopwise._ir.types import DType, Shape
 from loopwise._locks import COMPILING
 from loopwise._trace import shaping
 from loopwise._trace.builder import active, emit

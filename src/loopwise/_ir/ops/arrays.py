@@ -119,6 +119,7 @@ index = _primitive(
 # Of repeated indices, `update` keeps the last and `accumulate` adds them all.
 update = _primitive("update", written_type, _update, cost=10)
 accumulate = _primitive("accumulate", written_type, _accumulate, cost=10)
+WRITES = (update, accumulate)
 
 
 def _reduction(name: str, accepts: Set[DType], evaluate: Callable[..., Any]) -> Primitive:
