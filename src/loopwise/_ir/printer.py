@@ -50,6 +50,8 @@ class _Printer:
             case Check():
                 name = f"check#{self.failures[node.failure]}"
                 return _tagged(name, recoverable=node.recoverable)
+            case Call() if node.routine:
+                return f"routine {node.routine}"
             case Call():
                 return _tagged(
                     f"call {node.name}", catches=node.catches, rare=node.rare, rule=bool(node.rule)

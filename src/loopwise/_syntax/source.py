@@ -17,7 +17,8 @@ from types import CodeType, FunctionType
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
-# These parts of `_math` never branch on a traced value, so Python can run them, and sooner.
+_WRITTEN_IN_LOOPWISE = ("loopwise._math.", "loopwise._library.")
+# These parts of those never branch on a traced value, so Python can run them, and sooner.
 _STRAIGHT_LINE = (
     ".toolkit",
     ".polynomial",
@@ -45,8 +46,8 @@ def owner_of(function: FunctionType) -> Owner:
 def owner_of_module(name: str, file: str | None) -> Owner:
     package = name.partition(".")[0]
     if package == "loopwise":
-        is_math = name.startswith("loopwise._math.") and not name.endswith(_STRAIGHT_LINE)
-        return Owner.LIBRARY if is_math or name.endswith(".prelude") else Owner.COMPILER
+        is_written = name.startswith(_WRITTEN_IN_LOOPWISE) and not name.endswith(_STRAIGHT_LINE)
+        return Owner.LIBRARY if is_written or name.endswith(".prelude") else Owner.COMPILER
     is_standard = package in sys.stdlib_module_names and (file or _STANDARD_LIBRARY).startswith(
         _STANDARD_LIBRARY
     )

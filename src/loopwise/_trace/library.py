@@ -13,31 +13,26 @@ from loopwise._trace.layout import keeping_order
 Implementation = Callable[..., Any]
 
 
-def _named(module: Any, names: str) -> dict[str, Implementation]:
+def named(module: Any, names: str) -> dict[str, Implementation]:
     return {name: keeping_order(getattr(module, name)) for name in names.split()}
 
 
 # These make an array out of nothing, which need not be concrete just because their arguments are.
 CREATION: dict[str, Implementation] = {
-    **_named(creation, "zeros ones full zeros_like ones_like full_like arange linspace eye"),
+    **named(creation, "zeros ones full zeros_like ones_like full_like arange linspace eye"),
     "empty": creation.zeros,
     "empty_like": keeping_order(creation.zeros_like),
 }
-REDUCTIONS = _named(reductions, "sum prod mean var std max min argmax argmin any all count_nonzero")
+REDUCTIONS = named(reductions, "sum prod mean var std max min argmax argmin any all count_nonzero")
 
 FUNCTIONS: dict[str, Implementation] = {
     **CREATION,
     **REDUCTIONS,
-    **_named(manipulation, "reshape permute_dims matrix_transpose moveaxis expand_dims squeeze"),
-    **_named(manipulation, "flip roll broadcast_to broadcast_arrays stack unstack concat take"),
-    **_named(manipulation, "tril triu"),
-    **_named(linear_algebra, "matmul vecdot"),
-    **_named(creation, "asarray"),
+    **named(manipulation, "reshape permute_dims matrix_transpose moveaxis expand_dims squeeze"),
+    **named(manipulation, "flip roll broadcast_to broadcast_arrays stack unstack concat take"),
+    **named(manipulation, "tril triu"),
+    **named(linear_algebra, "matmul vecdot"),
+    **named(creation, "asarray"),
     "astype": elementwise.astype,
     "trace": linear_algebra.trace_along,
-}
-
-LINALG: dict[str, Implementation] = {
-    **_named(linear_algebra, "vector_norm matrix_norm matmul trace vecdot outer diagonal"),
-    "matrix_transpose": manipulation.matrix_transpose,
 }

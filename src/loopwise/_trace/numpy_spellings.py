@@ -21,6 +21,7 @@ from loopwise._trace import (
 from loopwise._trace.elementwise import on_entries, store_result
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.layout import keeping_order
+from loopwise._trace.linalg_table import NUMPY_LINALG
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import is_array, is_numeric, kind_of_any, operand, shape_of, viewable
@@ -198,9 +199,8 @@ _NAMED: dict[str, Callable[..., Any]] = {
 
 NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): _with_out(function) for name, function in _NAMED.items()},
-    **{getattr(np.linalg, name): function for name, function in library.LINALG.items()},
+    **{getattr(np.linalg, name): function for name, function in NUMPY_LINALG.items()},
     **{dtype.type: _constructor(dtype) for dtype in COMPUTED},
-    np.linalg.norm: linear_algebra.norm,
     np.add.at: _add_at,
     np.finfo: functions.finfo,
     np.iinfo: functions.iinfo,

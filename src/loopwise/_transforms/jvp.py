@@ -19,7 +19,7 @@ from loopwise._trace import shaping
 from loopwise._trace.builder import Block, active, emit
 from loopwise._trace.scalars import cast
 from loopwise._transforms.activity import dependences, is_differentiable
-from loopwise._transforms.linearity import is_linear
+from loopwise._transforms.linearity import has_transpose, is_linear
 from loopwise._transforms.primitive_rules import tangents_of
 from loopwise._transforms.prune import prune
 from loopwise._transforms.structures import closed_region
@@ -189,8 +189,10 @@ class _Pusher:
         if isinstance(node.rule, Dual):
             self.call_with_dual(node, node.rule)
             return
+        if self.is_linear and has_transpose(node, map(any, zip(*directions, strict=True))):
+            results, tangents = _by_itself(node, inputs, directions)
         # A linear function's rule applies that function to the tangent, which must not recur.
-        if node.rule is None or self.is_linear:
+        elif node.rule is None or self.is_linear:
             results, tangents = push_forward(node.body, inputs, directions, self.is_linear)
         elif node.rule.region is None:
             raise _rule_error(node.rule, node.rule.problem)
@@ -229,6 +231,16 @@ def _dual_with_tangents(
     inputs = [*node.inputs, *(node.inputs[position] for _, position in given)]
     weights = [node.outputs[outputs[n][1]] for n in weighted]
     return closed_region(types_of([*inputs, *weights]), total)
+
+
+def _by_itself(node: Call, inputs: list[Value], directions: Sequence[Direction]) -> Pushed:
+    """Calling a linear function again, and not its steps, keeps its rule and its routine."""
+
+    def call(given: Direction) -> list[Value]:
+        operands = [new or old for old, new in zip(inputs, given, strict=True)]
+        return list(active().append(replace(node, inputs=operands)))
+
+    return call(inputs), [[*call(each)] if any(each) else [None] for each in directions]
 
 
 def _by_rule(

@@ -1,13 +1,13 @@
 """Checks that a custom rule is linear in its tangents, which reverse mode relies on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from loopwise._ir.flow import closure, copies
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Call
+from loopwise._ir.ops.structured import Call, Rule
 from loopwise._transforms.activity import dependences
 from loopwise._transforms.tangents import is_float
 
@@ -17,6 +17,13 @@ _LINEAR = (
     *(arrays.index, arrays.update, arrays.accumulate),
 )
 _PRODUCTS = (op.multiply, op.scale, op.weigh, op.fma, arrays.matmul, arrays.weighed_matmul)
+
+
+def has_transpose(node: Call, varies: Iterable[bool]) -> bool:
+    """Whether a call states its transpose in the inputs that vary."""
+    moving = [position for position, does in enumerate(varies) if does]
+    rule = node.rule
+    return isinstance(rule, Rule) and rule.transpose is not None and moving == [rule.arity - 1]
 
 
 def is_linear(region: Region, tangents: Sequence[Var], results: Sequence[Value]) -> bool:
@@ -39,6 +46,8 @@ def is_linear(region: Region, tangents: Sequence[Var], results: Sequence[Value])
 
     def holds_for(node: Node) -> bool:
         inputs = node.inputs
+        if isinstance(node, Call) and has_transpose(node, (x in varying for x in inputs)):
+            return True
         if isinstance(node, Call) and node.rule:  # its body is shared with calls on other values
             params = [
                 new for old, new in zip(inputs, node.body.params, strict=True) if old in varying

@@ -48,7 +48,7 @@ class _Simplifier:
         self.nodes: list[Node] = []
         self.computed: ChainMap[Hashable, Sequence[Value]] = ChainMap()
         self.producers: dict[Value, Apply] = {}
-        self.rare_bodies: dict[Region, Region] = {}
+        self.kept_bodies: dict[Region, Region] = {}
 
     def closed(self, region: Region) -> Region:
         known = {var: value for var, value in self.known.items() if isinstance(value, Constant)}
@@ -280,11 +280,11 @@ class _Simplifier:
     def call(self, node: Call, inputs: list[Value]) -> Sequence[Value]:
         if node.rule and self.differentiable:
             return self.append(replace(node, inputs=inputs))
-        if not node.rare:
+        if not (node.rare or node.routine):
             return self.inline(node.body, inputs, {})
-        if node.body not in self.rare_bodies:
-            self.rare_bodies[node.body] = self.closed(node.body)
-        return self.append(replace(node, inputs=inputs, body=self.rare_bodies[node.body]))
+        if node.body not in self.kept_bodies:
+            self.kept_bodies[node.body] = self.closed(node.body)
+        return self.append(replace(node, inputs=inputs, body=self.kept_bodies[node.body]))
 
 
 def _without_repeats(loop: Loop, outputs: Sequence[Var]) -> list[Var]:

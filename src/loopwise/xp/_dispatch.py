@@ -13,6 +13,7 @@ from loopwise._trace import library
 from loopwise._trace.builder import ACTIVE, untraced
 from loopwise._trace.elementwise import on_entries
 from loopwise._trace.functions import ELEMENTWISE, dtype_of
+from loopwise._trace.linalg_table import LINALG
 from loopwise._trace.numpy_spellings import multiply, real
 from loopwise._trace.scalars import is_scalar
 from loopwise._trees import Structure, flatten
@@ -51,7 +52,7 @@ def on_arrays(name: str) -> Implementation:
 
 
 def in_linalg(name: str) -> Implementation:
-    function = dispatched(library.LINALG[name], getattr(np.linalg, name))
+    function = dispatched(LINALG[name], getattr(np.linalg, name))
     return _named(function, name, "loopwise.xp.linalg")
 
 

@@ -38,7 +38,7 @@ class Definition:
         return self.body.region.params[self.rule.arity :]
 
     def regions(self) -> list[Region]:
-        return [self.body.region, *([self.rule.region] if self.rule.region else [])]
+        return [self.body.region, *filter(None, [self.rule.region, self.rule.transpose])]
 
     def capture(self) -> bool:
         """Make parameters of the enclosing values that it uses; tell whether there were any."""
@@ -156,8 +156,8 @@ class Ruled(Wrapper):
                 rule.problem = f"rules that call other rules are followed {_DEEPEST_RULES} deep"
         finally:
             definition.is_finished = True
-        if rule.region:
-            rule.region.params = [*rule.region.params, *definition.captures]
+        for region in definition.regions()[1:]:
+            region.params = [*region.params, *definition.captures]
         _close(session.definitions)
         if not depth:
             session.definitions.clear()

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from loopwise._errors import Location
 from loopwise._ir.graph import Constant, Node, Region, types_of
 from loopwise._ir.ops.arrays import Key
+from loopwise._ir.ops.routines import ROUTINES
 from loopwise._ir.types import BATCH, BOOL, FLOATS, INT64, Type, require
 
 UNBOUNDED = Constant(2**63 - 1, INT64)
@@ -157,6 +158,9 @@ class Rule:
     is_implicit: bool
     region: Region | None = None
     problem: str = ""  # why there is no region
+    # For a call that is linear in its last argument: from the other inputs, with the output's
+    # cotangent in that argument's place, to the argument's cotangent.
+    transpose: Region | None = None
 
 
 @dataclass(eq=False)
@@ -177,12 +181,14 @@ class Call(Node):
     One that `catches` stops recoverable failures. It may use enclosing values, and has one more
     output, last, which is false for an element that failed; the others are then undefined.
     Otherwise the body uses only its parameters. A `rare` call asks for small code, not fast code.
+    If it names one of the `routines`, a backend may run its library's own in place of the body.
     """
 
     name: str
     body: Region
     catches: bool = False
     rare: bool = False
+    routine: str | None = None
     rule: Rule | Dual | None = None
 
     @property
@@ -190,6 +196,7 @@ class Call(Node):
         return (self.body,)
 
     def output_types(self) -> list[Type]:
+        require(self.routine is None or self.routine in ROUTINES, "there is no such routine")
         require(types_of(self.inputs) == types_of(self.body.params), "a call's parameters differ")
         return types_of(self.body.results) + [Type(BOOL)] * self.catches
 

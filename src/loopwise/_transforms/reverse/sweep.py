@@ -12,13 +12,14 @@ from loopwise._ir.graph import FALSE, Constant, Node, Region, Undefined, Value, 
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Dual, Loop, Map
+from loopwise._ir.ops.structured import Branch, Call, Dual, Loop, Map, Rule
 from loopwise._ir.types import Type
 from loopwise._trace import shaping
 from loopwise._trace.builder import Block, active, emit
 from loopwise._trace.scalars import cast
 from loopwise._transforms import activity, structures, tidy
 from loopwise._transforms.jvp import inline, push_forward
+from loopwise._transforms.linearity import has_transpose
 from loopwise._transforms.primitive_rules import Cotangents, add_to, cotangent_type, pull_through
 from loopwise._transforms.reverse import forward, loops
 from loopwise._transforms.reverse.bounded import Trip, Values
@@ -102,6 +103,15 @@ class _Sweep:
                 self.call_with_dual(node, dual, weights)
             case Call() if node.rule and not self.is_linear:
                 self.call_with_rule(node, weights)
+            case Call(rule=Rule(transpose=Region() as transpose, arity=arity)) if has_transpose(
+                node, (value in self.moving for value in node.inputs)
+            ):
+                inputs, weight = list(node.inputs), or_zero(weights[0], node.outputs[0].type)
+                source, inputs[arity - 1] = (
+                    inputs[arity - 1],
+                    cast(weight, node.outputs[0].type.dtype),
+                )
+                self.add([source], inline(transpose, inputs))
             case Call():
                 self.again(node.body, node.inputs, self.sources(node), weights, self.cotangents)
         return None

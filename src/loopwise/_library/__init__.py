@@ -1,0 +1,1 @@
+"""The array functions that need loops, branches or derivative rules, written in loopwise."""

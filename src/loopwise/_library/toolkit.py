@@ -1,0 +1,66 @@
+"""What the library's functions need of the compiler. Python runs these; they are not interpreted."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loopwise._api.maps import over_batch
+from loopwise._api.regions import call_on_copies, trace_region
+from loopwise._api.rules.custom import custom_jvp
+from loopwise._api.rules.definitions import Arguments, Definition
+from loopwise._ir.ops.structured import Call
+from loopwise._syntax.session import current
+from loopwise._trace import shaping
+from loopwise._trace.values import from_graph, graph_value, operand, shape_of
+from loopwise._transforms.reverse.residuals import unchecked
+
+_LARGEST_IN_LANES = 16
+
+
+def is_large(matrix: Any) -> bool:
+    """Whether LAPACK, on one element at a time, beats lanes across the elements."""
+    rows, columns = shape_of(matrix)[-2:]
+    return bool(rows and columns) and max(rows, columns) > _LARGEST_IN_LANES
+
+
+def _called(function: Callable[..., Any], *args: Any) -> Any:
+    return call_on_copies(function, args, {})
+
+
+def on_cores(function: Callable[..., Any], ranks: Sequence[int], *arrays: Any) -> Any:
+    """Apply a function of arrays of these ranks over their leading dimensions, which broadcast."""
+    given = [operand(x) for x in arrays]
+    batches = [shape_of(x)[: len(shape_of(x)) - n] for x, n in zip(given, ranks, strict=True)]
+    return over_batch("an array function", functools.partial(_called, function), given, batches)
+
+
+def routine(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any, ...]:
+    """Call `function`, in whose place a backend may run its library's routine of this name."""
+    given = [operand(x) for x in arrays]
+    body = unchecked(trace_region(name, functools.partial(_called, function), given).region)
+    call = Call(inputs=list(map(graph_value, given)), name=name, body=body, routine=name)
+    return tuple(map(from_graph, current().append(call)))
+
+
+class linear(custom_jvp):  # noqa: N801
+    """A function with one result that is linear in its last argument, which is an array.
+
+    Rules, its own too, may pass it a tangent there. Reverse mode then calls what `deftranspose`
+    was given, with the result's cotangent in that place.
+    """
+
+    def deftranspose(self, transpose: Callable[..., Any]) -> Callable[..., Any]:
+        self._transpose = transpose
+        return transpose
+
+    def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
+        super()._trace_rule(definition, arguments)
+        if arguments.positions[-1:] != [len(arguments.leaves) - 1]:
+            return  # the argument is a constant
+
+        def call(*numbers: Any) -> Any:
+            return call_on_copies(self._transpose, arguments.rebuild(numbers), arguments.kwargs)
+
+        cotangent = from_graph(shaping.zeros(definition.body.region.results[0].type))
+        examples = [*arguments.numbers[:-1], cotangent]
+        definition.rule.transpose = trace_region(self.__name__, call, examples).region
