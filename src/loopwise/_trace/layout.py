@@ -43,6 +43,13 @@ def laid_out_like(result: Any, operands: Iterable[Any]) -> Any:
     return result
 
 
+def in_any_order(result: Any) -> Any:
+    """For a new array that NumPy lays out as it sees fit."""
+    if isinstance(result, TracedArray) and result.ndim > 1:
+        result.storage.is_in_c_order = False
+    return result
+
+
 def keeping_order(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return laid_out_like(function(*args, **kwargs), args)
