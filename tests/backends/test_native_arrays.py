@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
-from loopwise._backends.native import blas
+from loopwise._backends.native import gufuncs
 from support import run_script
 
 RANDOM = np.random.default_rng(0)
@@ -82,8 +82,8 @@ def test_large_products(layout, dtype):
 
 
 def test_products_do_without_blas_if_they_must(monkeypatch):
-    assert blas.matmul_loops()
-    monkeypatch.setattr(blas, "matmul_loops", dict)
+    assert gufuncs.is_usable("matmul", "d")
+    monkeypatch.setattr(gufuncs, "is_usable", lambda *_: False)
     a = RANDOM.integers(-9, 9, (200, 200)).astype(float)
     np.testing.assert_array_equal(lw.jit(lambda a: a @ a)(a), a @ a)
 

@@ -27,6 +27,9 @@ class Arrays(Protocol):
     @property
     def widest_float(self) -> DType: ...
 
+    def routine(self, name: str, dtype: DType) -> Callable[..., Any]:
+        """It takes operands with the same leading axes, and gives a new array or several."""
+
     def elementwise(self, node: Apply) -> Callable[..., Any]: ...
 
     def cast(self, column: Any, source: DType, target: DType) -> Any: ...

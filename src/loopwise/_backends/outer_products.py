@@ -4,7 +4,6 @@ Over a batch their sum is one product of matrices, so no element needs a matrix 
 """
 
 import math
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +18,6 @@ from loopwise._transforms.prune import prune
 from loopwise._transforms.structures import branch, closed_region, integer, repeat
 
 _WORTH_A_PRODUCT = 256  # entries
-_REWRITTEN: weakref.WeakKeyDictionary[Map, Map] = weakref.WeakKeyDictionary()
 
 Producers = Mapping[Value, Apply]
 
@@ -32,12 +30,10 @@ class AddOuter(AddTo):
 def with_outer_products(node: Map) -> Map:
     if not any(isinstance(each, AddTo) for each in node.body.walk()):
         return node
-    if node not in _REWRITTEN:
-        inputs = [value for value in node.inputs if isinstance(value, Var)]
-        (rewritten,) = prune(_region(Region(inputs, [node], node.outputs), {})).nodes
-        assert isinstance(rewritten, Map)
-        _REWRITTEN[node] = rewritten
-    return _REWRITTEN[node]
+    inputs = [value for value in node.inputs if isinstance(value, Var)]
+    (rewritten,) = prune(_region(Region(inputs, [node], node.outputs), {})).nodes
+    assert isinstance(rewritten, Map)
+    return rewritten
 
 
 def _region(region: Region, enclosing: Producers) -> Region:

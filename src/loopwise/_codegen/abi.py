@@ -12,8 +12,6 @@ at all, and whichever worker finishes the last one adds them up.
 
 from enum import IntEnum
 
-from loopwise._ir.types import FLOAT32, FLOAT64
-
 FOREVER = 2**63 - 1
 NO_MEMORY = -1  # in place of the element that failed
 TILE = 512  # the elements that are handed to a kernel's body at a time
@@ -45,12 +43,27 @@ class Context(IntEnum):
     BLOCKS = 19  # 0 if there are no sums
     BLOCKS_DONE = 20
     COMBINE = 21  # the address of the code that adds them up
-    MATMUL_FLOAT32 = 22  # the addresses of NumPy's own loops
-    MATMUL_FLOAT64 = 23
-    SHARED = 24  # from here: the address of each shared input, and then of each summed output
+    GUFUNCS = 22  # the address of a table with that of each one's inner loop
+    SHARED = 23  # from here: the address of each shared input, and then of each summed output
 
 
-MATMUL_LOOPS = {FLOAT32: Context.MATMUL_FLOAT32, FLOAT64: Context.MATMUL_FLOAT64}
+# Those of NumPy's that a kernel may call, by name and dtype, with their signatures.
+GUFUNCS = {
+    ("matmul", "f"): "(n,k),(k,m)->(n,m)",
+    ("matmul", "d"): "(n,k),(k,m)->(n,m)",
+    ("solve", "d"): "(m,m),(m,n)->(m,n)",
+    ("det", "d"): "(m,m)->()",
+    ("slogdet", "d"): "(m,m)->(),()",
+    ("cholesky_lo", "d"): "(m,m)->(m,m)",
+    ("qr_r_raw", "d"): "(m,n)->(p)",
+    ("qr_reduced", "d"): "(m,n),(k)->(m,k)",
+    ("qr_complete", "d"): "(m,n),(n)->(m,m)",
+    ("eigh_lo", "d"): "(m,m)->(m),(m,m)",
+    ("eigvalsh_lo", "d"): "(m,m)->(m)",
+    ("svd", "d"): "(m,n)->(p)",
+    ("svd_s", "d"): "(m,n)->(m,p),(p),(p,n)",
+    ("svd_f", "d"): "(m,n)->(m,m),(p),(n,n)",
+}
 
 
 class Bodies(IntEnum):

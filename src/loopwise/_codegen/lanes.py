@@ -11,16 +11,16 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 from loopwise._codegen import loops, work
-from loopwise._codegen.abi import MATMUL_LOOPS
+from loopwise._codegen.abi import GUFUNCS, Context
 from loopwise._codegen.addressing import Layout, Memory, Place
 from loopwise._codegen.instructions import INSTRUCTIONS, element_type, literal, load_entry
 from loopwise._codegen.llvm_text import FunctionText, Operand, Register, Slot, i64, splat_constant
 from loopwise._codegen.memory import (
     Access,
     Allocate,
+    Gufunc,
     Independent,
     Load,
-    Product,
     Store,
     is_independent,
     trip_count,
@@ -132,8 +132,8 @@ class Lanes:
                 return self.access(node, mask)
             case Allocate():
                 return self.allocate(node)
-            case Product():
-                return self.product(node, mask)
+            case Gufunc():
+                return self.gufunc(node, mask)
             case Independent():
                 return []
         assert isinstance(node, Call)
@@ -201,8 +201,8 @@ class Lanes:
             isinstance(node, Store) and not place.varying
         )
 
-    def product(self, node: Product, mask: Register) -> list[Register]:
-        """Calls the inner loop of `numpy.matmul`, as a ufunc would for one pair of matrices."""
+    def gufunc(self, node: Gufunc, mask: Register) -> list[Register]:
+        """Calls its inner loop, as NumPy would for one element."""
         assert self.supervisor and not self.lanes
         f = self.f
         pairs = zip(node.inputs[::2], node.inputs[1::2], strict=True)
@@ -210,9 +210,10 @@ class Lanes:
         arguments: tuple[Sequence[Operand], ...] = (
             operands,
             [1, *node.sizes],
-            [0, 0, 0, *node.strides],
+            [*[0] * len(operands), *node.strides],
         )
-        loop = f.word(self.supervisor.context, MATMUL_LOOPS[node.dtype], "ptr")
+        table = f.word(self.supervisor.context, Context.GUFUNCS, "ptr")
+        loop = f.word(table, list(GUFUNCS).index((node.name, node.dtype.char)), "ptr")
         self.supervisor.poll(0)
         with f.when(mask):
             f.call_void(loop.name, *map(f.words, arguments), Register("ptr", "null"))

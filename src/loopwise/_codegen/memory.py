@@ -73,18 +73,20 @@ class Add(Access):
 
 
 @dataclass(eq=False, kw_only=True)
-class Product(Effect):
-    """Multiplies matrices with BLAS. Its inputs are a memory and an offset for each of three."""
+class Gufunc(Effect):
+    """Calls one of `abi.GUFUNCS`. Its inputs are a memory and an offset for each operand."""
 
+    name: str
     dtype: DType
-    sizes: tuple[int, int, int]  # the rows, the terms of each sum, and the columns
-    strides: tuple[int, ...]  # two for each matrix
+    sizes: tuple[int, ...]  # one for each letter of its signature
+    strides: tuple[int, ...]  # one for each axis of each operand
+    cost: int
 
     def output_types(self) -> list[Type]:
         return []
 
     def describe(self) -> str:
-        return f"product[{self.dtype} {self.sizes} {self.strides}]"
+        return f"{self.name}[{self.dtype} {self.sizes} {self.strides}]"
 
 
 @dataclass(eq=False, kw_only=True)

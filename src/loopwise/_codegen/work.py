@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from loopwise._codegen.memory import Access, Allocate, Product, is_independent, trip_count
+from loopwise._codegen.memory import Access, Allocate, Gufunc, is_independent, trip_count
 from loopwise._ir.graph import Node, Region, Value
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Call, Loop
@@ -95,9 +95,8 @@ def _own_cost(node: Node) -> int:
             return node.primitive.cost
         case Access():
             return len(node.offsets)
-        case Product():
-            rows, terms, columns = node.sizes
-            return rows * terms * columns // 16 + terms * (rows + columns) // 4
+        case Gufunc():
+            return node.cost
     return 2
 
 
@@ -148,7 +147,7 @@ def _scratch(nodes: Iterable[Node]) -> int:
 def wants_lanes_inside(body: Region) -> bool:
     """Whether elements had better run one at a time, and their own loops have the lanes."""
     nodes = list(body.walk())
-    if any(isinstance(node, Product) for node in nodes):
+    if any(isinstance(node, Gufunc) for node in nodes):
         return True
     if _scratch(nodes) * _LANES_GAIN > _MOST_SCRATCH_FOR_LANES:
         return True

@@ -10,7 +10,7 @@ from loopwise._backends.eager.interpreter import Interpreter
 from loopwise._backends.eager.maps import run_stacked
 from loopwise._backends.eager.standard import StandardLibrary
 from loopwise._backends.kernel import Kernel
-from loopwise._backends.outer_products import with_outer_products
+from loopwise._backends.routines import for_library
 from loopwise._ir.types import Shape
 
 
@@ -46,7 +46,7 @@ class EagerEngine:
             element = xp.broadcast_to(inputs[position], shape + core)[(*index, ...)]
             return library.to_numpy(element, dtype) if core else library.scalar(element, dtype)
 
-        node = with_outer_products(variant.node)
+        node = for_library(variant.node)
         with self.library.running():
             outputs, failed, _ = run_stacked(
                 Interpreter(library, node), node, math.prod(shape), is_own, block

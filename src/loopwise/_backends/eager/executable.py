@@ -8,7 +8,7 @@ from loopwise._backends.eager.interpreter import Interpreter
 from loopwise._backends.eager.library import Library, NumpyLibrary
 from loopwise._backends.eager.maps import run_blocks
 from loopwise._backends.interface import Batch, Failed
-from loopwise._backends.outer_products import with_outer_products
+from loopwise._backends.routines import for_library
 from loopwise._ir.graph import types_of
 from loopwise._ir.ops.structured import Map
 
@@ -17,7 +17,7 @@ class EagerExecutable:
     library: Library = NumpyLibrary()
 
     def __init__(self, name: str, node: Map, target: object) -> None:
-        self._node = with_outer_products(node)
+        self._node = for_library(node)
         self._interpreter = Interpreter(self.library, self._node)
 
     def run(self, batch: Batch, threads: int | None) -> Failed | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._backends import analysis
+from loopwise._backends import analysis, routines
 from loopwise._backends.eager import maps
 from loopwise._backends.eager.columns import Columns, Held, is_batched, lent
 from loopwise._backends.eager.library import Library, Piece
@@ -15,6 +15,7 @@ from loopwise._backends.interface import Failed
 from loopwise._backends.totals import Totals
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var, types_of
 from loopwise._ir.ops.structured import AddTo, Branch, Call, Check, Loop, Map, failures
+from loopwise._transforms.routines import Routine
 
 
 class Interpreter:
@@ -102,6 +103,8 @@ class Block:
             return self.check(node, group, *inputs)
         if isinstance(node, AddTo):
             return self.add_to(node, group, inputs)
+        if isinstance(node, Routine):
+            return self.routine(node, group, inputs)
         if isinstance(node, Map):
             return maps.run_inner(self, node, group, [*map(lent, inputs)])
         inputs = [
@@ -119,6 +122,14 @@ class Block:
             return self.loop(node, inner, inputs)
         assert isinstance(node, Call)
         return self.call(node, inner, inputs)
+
+    def routine(self, node: Routine, group: Group, inputs: list[Any]) -> Sequence[Any]:
+        try:
+            return routines.run(self.library, node, [*map(self.columns.dense, inputs)])
+        except Exception:  # it lacks the function, or refuses a matrix; each library has its own
+            assert node.fallback
+        values = dict(zip(node.fallback.params, map(lent, inputs), strict=True))
+        return self.region(node.fallback, Group(group.members, values))
 
     def alive(self, group: Group, condition: Any) -> Any:
         if self.failed is None:

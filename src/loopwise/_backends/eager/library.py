@@ -10,6 +10,8 @@ import numpy as np
 from loopwise._backends import batches
 from loopwise._backends.batching import Arrays, Places, indexed_first
 from loopwise._backends.interface import Array
+from loopwise._backends.native import gufuncs
+from loopwise._backends.routines import standard_table
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.types import FLOAT64, INT64, DType, Shape, Type
@@ -61,6 +63,20 @@ def scattered(
     return columns
 
 
+def _unchecked(name: str, *operands: Array) -> Any:
+    """`numpy.linalg` raises for the whole stack, where its gufunc has given one matrix NaN."""
+    wide = (x.astype(FLOAT64, copy=False) for x in operands)
+    return gufuncs.find(name)(*wide).astype(operands[0].dtype, copy=False)
+
+
+_ROUTINES = standard_table(np) | {
+    "solve": functools.partial(_unchecked, "solve"),
+    "cholesky": functools.partial(_unchecked, "cholesky_lo"),
+    "eigh": np.linalg.eigh,
+    "eigvalsh": np.linalg.eigvalsh,
+}
+
+
 class NumpyLibrary:
     xp: Any = np
     writes_in_order = True
@@ -73,6 +89,9 @@ class NumpyLibrary:
 
     def elementwise(self, node: Apply) -> Callable[..., Any]:
         return functools.partial(node.primitive.evaluate, NUMPY, **node.params)
+
+    def routine(self, name: str, dtype: DType) -> Callable[..., Any]:
+        return _ROUTINES[name]
 
     def from_numpy(self, array: Any) -> Any:
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

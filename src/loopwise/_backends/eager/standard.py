@@ -15,6 +15,7 @@ import numpy as np
 from loopwise._backends.batching import Places, indexed_first, sum_of_rows, tight_slice
 from loopwise._backends.eager.library import Piece
 from loopwise._backends.eager.operations import Booleans, Floats, Integers, Operations
+from loopwise._backends.routines import standard_table
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape, Type
@@ -62,6 +63,9 @@ class StandardLibrary:
         if hasattr(type(operations), primitive.name):
             return functools.partial(getattr(operations, primitive.name), **node.params)
         return functools.partial(primitive.evaluate, operations, **node.params)
+
+    def routine(self, name: str, dtype: DType) -> Callable[..., Any]:
+        return standard_table(self.xp)[name]
 
     def storage(self, dtype: DType) -> Any:
         """The library's dtype for a column of this one."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from loopwise._backends.eager.executable import EagerExecutable
 from loopwise._backends.eager.library import Piece, scattered
 from loopwise._backends.eager.operations import Booleans, Floats, Integers, Operations
 from loopwise._backends.eager.standard import StandardLibrary
+from loopwise._backends.routines import standard_table
 from loopwise._ir.types import FLOAT16, FLOAT32, FLOAT64, DType, Shape, Type
 
 # Up to this size torch does not split an operation between threads. Where it splits decides which
@@ -87,12 +88,12 @@ class _Unsigned(Integers):
         return x
 
     def max(self, x: Any, axes: Shape) -> Any:
-        return self._shifted(torch.amax(self._shifted(x), axes))
+        return self.shifted(torch.amax(self.shifted(x), axes))
 
     def min(self, x: Any, axes: Shape) -> Any:
-        return self._shifted(torch.amin(self._shifted(x), axes))
+        return self.shifted(torch.amin(self.shifted(x), axes))
 
-    def _shifted(self, x: Any) -> Any:
+    def shifted(self, x: Any) -> Any:
         """With the top bit flipped, they are in the order of signed integers."""
         return x ^ -(2 ** (self.width - 1))
 
@@ -124,6 +125,22 @@ def _held_as(dtype: DType) -> DType:
     return np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
 
 
+def _unless_refused(x: Any, info: Any) -> Any:
+    return torch.where((info == 0)[..., None, None], x, math.nan)
+
+
+_ROUTINES = standard_table(torch) | {
+    # Unlike `solve_ex`, this never takes a stack of matrices for one of vectors.
+    "solve": lambda a, b: torch.linalg.lu_solve(*torch.linalg.lu_factor_ex(a)[:2], b),
+    "cholesky": lambda a: _unless_refused(*torch.linalg.cholesky_ex(a)),
+    "eigh": torch.linalg.eigh,
+    "eigvalsh": torch.linalg.eigvalsh,
+    "cumsum": lambda x: torch.cumsum(x, -1, dtype=x.dtype),
+    "cumprod": lambda x: torch.cumprod(x, -1, dtype=x.dtype),
+    "argsort": lambda x: torch.argsort(x, stable=True),
+}
+
+
 class TorchLibrary(StandardLibrary):
     operations_by_kind: ClassVar[dict[str, type[Operations]]] = {
         "b": Booleans,
@@ -146,6 +163,12 @@ class TorchLibrary(StandardLibrary):
             if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
                 raise MemoryError(str(error)) from None
             raise
+
+    def routine(self, name: str, dtype: DType) -> Callable[..., Any]:
+        operations = self.operations(dtype)
+        if name == "argsort" and isinstance(operations, _Unsigned):
+            return lambda x: _ROUTINES[name](operations.shifted(x))
+        return _ROUTINES[name]
 
     def storage(self, dtype: DType) -> Any:
         return getattr(torch, _held_as(dtype).name)

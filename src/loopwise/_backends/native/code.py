@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from loopwise._backends.native import blas, cache, llvm
+from loopwise._backends.native import cache, gufuncs, llvm
 from loopwise._backends.native.target import Target
 from loopwise._codegen import body, work
 from loopwise._codegen.abi import FOREVER, TILE, Bodies
@@ -23,8 +23,9 @@ from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Map, failures
 from loopwise._ir.printer import format_program
-from loopwise._ir.types import DType, Shape
+from loopwise._ir.types import Shape
 from loopwise._locks import COMPILING
+from loopwise._transforms.routines import has_routines
 
 _LARGE = 1024  # bytes, from which an element is likely to be worth code of its own
 _MOST_BLOCKS = 64
@@ -80,18 +81,22 @@ class Lowered:
     """A map's loop program, and the choice of where its lanes go."""
 
     def __init__(self, name: str, node: Map, target: Target, strides: tuple[Shape, ...]) -> None:
+        if has_routines(node.body):
+            from loopwise._backends.native.lapack import with_lapack
+
+            node = with_lapack(node)  # whose text, in the cache's key, shows what was usable
         self.name, self.node, self.target, self.strides = name, node, target, strides
         multiplies = any(
             isinstance(each, Apply) and each.primitive is arrays.matmul for each in node.body.walk()
         )
-        self.matmul_loops: dict[DType, int] = blas.matmul_loops() if multiplies else {}
-        self.program: LoopProgram = loop_program(node, strides, has_blas=bool(self.matmul_loops))
+        self.has_blas = multiplies and all(gufuncs.is_usable("matmul", char) for char in "fd")
+        self.program: LoopProgram = loop_program(node, strides, has_blas=self.has_blas)
         self.vectors = work.Vectors(target.vector_bits, target.registers, target.can_permute)
 
         # Lanes and blocks decide the order of a sum, which strides must not change.
         program = self.program
         if node.summed and strides:
-            program = loop_program(node, (), has_blas=bool(self.matmul_loops))
+            program = loop_program(node, (), has_blas=self.has_blas)
         self.estimate = work.work(program.body.nodes, usual_trips=1)
         types = [*program.batched, *(result.type for result in program.body.results)]
         self._operands = [type.dtype for type in types]
@@ -145,8 +150,8 @@ class Lowered:
         return write(program, failures(self.node.body), lanes, self.vectors, is_extra=is_extra).text
 
     def load(self, lanes: int, kind: Bodies) -> llvm.Library:
-        node, has_blas = self.node, bool(self.matmul_loops)
-        choices = lanes, kind.name, node.is_batched, node.summed, self.strides, has_blas
+        node = self.node
+        choices = lanes, kind.name, node.is_batched, node.summed, self.strides, self.has_blas
         key = f"{choices}\n{format_program(node.body)}"
         target = self.target._replace(strategy=None)
         return load(self.name, key, lambda: self.text(lanes, kind), target, *body.SYMBOLS)
@@ -191,7 +196,6 @@ class Code:
         self.scratch_size: int = needs[0]
         self.totals_size: int = needs[1]
         self.lanes, self.has_sums = max(lanes, 1), bool(node.summed)
-        self.matmul_loops = lowered.matmul_loops
         independent = estimate.independent // (1 if lanes else 8)
         # The least that a vector is likely to burn.
         self.fuel = estimate.serial + independent + len(node.inputs) + len(node.outputs)

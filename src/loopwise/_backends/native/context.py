@@ -1,5 +1,6 @@
 """Lays out one call in the words that `abi` describes."""
 
+import ctypes
 import math
 from array import array
 from typing import Any, NamedTuple
@@ -7,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopwise._backends.interface import Array, Batch
+from loopwise._backends.native import gufuncs
 from loopwise._backends.native.code import Code
-from loopwise._codegen.abi import FOREVER, MATMUL_LOOPS, Context, Operand, Worker
+from loopwise._codegen.abi import FOREVER, Context, Operand, Worker
 from loopwise._ir.ops.structured import Map
 
 
@@ -75,8 +77,7 @@ def new_context(
         words[Context.TOTALS_SIZE] = code.totals_size
         words[Context.BLOCKS] = -(-size // chunk)
         words[Context.COMBINE] = code.library.addresses["combine"]
-    for dtype, address in code.matmul_loops.items():
-        words[MATMUL_LOOPS[dtype]] = address
+    words[Context.GUFUNCS] = ctypes.addressof(gufuncs.TABLE)
     words += [arrays[n].ctypes.data for n in roles.whole]
     words[Context.EVIDENCE_AT] = len(words)
     words += [0] * evidence_count

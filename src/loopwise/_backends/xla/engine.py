@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from loopwise._backends import analysis
 from loopwise._backends.batching import aligned
 from loopwise._backends.kernel import Kernel
-from loopwise._backends.outer_products import with_outer_products
+from loopwise._backends.routines import for_library
 from loopwise._backends.totals import Sums, Totals
 from loopwise._backends.xla import chunks
 from loopwise._backends.xla.library import LIBRARY
@@ -24,7 +24,7 @@ class LaxEngine:
 
     def map(self, kernel: Kernel, arrays: Sequence[Any]) -> Sequence[Any]:
         variant = kernel.variant([array.ndim for array in arrays])
-        node, shapes = with_outer_products(variant.node), [array.shape for array in arrays]
+        node, shapes = for_library(variant.node), [array.shape for array in arrays]
         shape, dimensions = kernel.batch_shape(shapes), kernel.batch_dimensions(shapes)
         size, is_own = math.prod(shape), [math.prod(dimensions[n]) > 1 for n in variant.order]
         result_shapes = variant.result_shapes(shape)

@@ -10,7 +10,7 @@ import numpy as np
 
 from loopwise._backends import analysis, batches
 from loopwise._backends.interface import Array, Batch, Failed
-from loopwise._backends.outer_products import with_outer_products
+from loopwise._backends.routines import for_library
 from loopwise._backends.totals import Sums, Totals
 from loopwise._backends.xla import chunks
 from loopwise._backends.xla.library import LIBRARY
@@ -26,7 +26,7 @@ _DEVICE_BLOCKS = (2**12, 2**20)
 
 class XlaExecutable:
     def __init__(self, name: str, node: Map, target: object) -> None:
-        self._node = node = with_outer_products(node)
+        self._node = node = for_library(node)
         small, large = _CPU_BLOCKS if jax.default_backend() == "cpu" else _DEVICE_BLOCKS
         most = min(large, chunks.most_lanes(analysis.footprint(node, node.is_batched, masked=True)))
         self._blocks = max(most * small // large, 1), most

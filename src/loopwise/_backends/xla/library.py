@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from loopwise._backends.batching import Places, sum_of_rows
+from loopwise._backends.routines import standard_table
 from loopwise._backends.xla.namespace import JAX
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply, Primitive
@@ -26,6 +27,9 @@ class JaxArrays:
         if node.fast_math or jax.default_backend() != "cpu":
             return function
         return lambda *inputs: function(*map(_opaque, jnp.broadcast_arrays(*inputs)))
+
+    def routine(self, name: str, dtype: DType) -> Callable[..., Any]:
+        return _ROUTINES[name]
 
     def arange(self, size: int) -> Any:
         return jnp.arange(size, dtype=INT64)
@@ -67,6 +71,21 @@ class JaxArrays:
 
 _IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 LIBRARY = JaxArrays()
+
+
+def _running(combine: Callable[[Any, Any], Any], x: Any) -> Any:
+    """In order on the CPU, where that is quick, and keeps `0 * huge * huge` from being NaN."""
+    if jax.default_backend() != "cpu":
+        return lax.associative_scan(combine, x, axis=x.ndim - 1)
+    rows = jnp.moveaxis(x, -1, 0)
+    _, rest = lax.scan(lambda so_far, row: (combine(so_far, row),) * 2, rows[0], rows[1:])
+    return jnp.moveaxis(jnp.concat([rows[:1], rest]), 0, -1)
+
+
+_ROUTINES = standard_table(jnp) | {
+    "cumsum": functools.partial(_running, jnp.add),
+    "cumprod": functools.partial(_running, jnp.multiply),
+}
 
 
 def _opaque(x: Any) -> Any:

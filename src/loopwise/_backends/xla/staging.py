@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from loopwise._backends import analysis, batching
+from loopwise._backends import analysis, batching, routines
 from loopwise._backends.batching import Window, aligned, batch_of
 from loopwise._backends.totals import Sums, Totals
 from loopwise._backends.xla import chunks
@@ -24,6 +24,7 @@ from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import AddTo, Branch, Call, Check, Loop, Map, can_fail
 from loopwise._ir.types import INT64, Shape
+from loopwise._transforms.routines import Routine
 
 # A `cond` splits XLA's fused loops, which costs more than running a small arm regardless.
 _WORTH_SKIPPING = 100
@@ -127,6 +128,8 @@ class _Stager:
                 return self.loop(node, mask, *inputs)
             case Map():
                 return self.map(node, mask, inputs)
+            case Routine():
+                return routines.run(LIBRARY, node, inputs)
             case AddTo():
                 self.totals.add_masked(node, inputs, self.alive(mask))
                 return []

@@ -12,7 +12,7 @@ from loopwise._codegen.lowering.ranges import Position
 from loopwise._codegen.lowering.reductions import reduce_axis
 from loopwise._codegen.lowering.scope import Scope
 from loopwise._codegen.lowering.writer import Index
-from loopwise._codegen.memory import Product
+from loopwise._codegen.memory import Gufunc
 from loopwise._ir.graph import Constant, Value
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
@@ -88,8 +88,13 @@ def _with_blas(scope: Scope, node: Apply, *operands: Array) -> View | None:
         for view, row in zip(views, (first, Position(), first), strict=True):
             assert view.memory
             inputs += view.memory, w.value(view.place((*at, row, Position())))
-        sizes = count, terms, columns
-        w.append(Product(inputs=inputs, dtype=target.dtype, sizes=sizes, strides=strides))
+        sizes, dtype = (count, terms, columns), target.dtype
+        cost = count * terms * columns // 16 + terms * (count + columns) // 4
+        w.append(
+            Gufunc(
+                inputs=inputs, name="matmul", dtype=dtype, sizes=sizes, strides=strides, cost=cost
+            )
+        )
 
     def in_bands(at: Index) -> None:
         height = max(_BETWEEN_POLLS // (terms * columns), 64)

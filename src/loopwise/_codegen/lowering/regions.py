@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from loopwise._codegen.lowering import arrays as forms
-from loopwise._codegen.lowering import plan, products, reductions, windows
+from loopwise._codegen.lowering import plan, products, reductions, routines, windows
 from loopwise._codegen.lowering.arrays import Array, Axis, Entries, Formula, View
 from loopwise._codegen.lowering.ordering import reads_first
 from loopwise._codegen.lowering.ranges import Position
@@ -20,6 +20,7 @@ from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.ops.structured import AddTo, Branch, Call, Check, Loop, Map
 from loopwise._ir.types import FLOAT64, DType
+from loopwise._transforms.routines import Routine
 
 _MOST_TOTALS_TO_REPEAT = 2**12  # entries, which an inner map keeps once for each partial sum
 
@@ -96,6 +97,8 @@ class Lowering:
                 return self.loop(scope, node)
             case Map():
                 return self.map(scope, node)
+            case Routine():
+                return routines.routine(scope, node)
             case AddTo():
                 terms = self.converted(scope, scope.array(node.inputs[0]), FLOAT64)
                 total = self.totals[node.result]
