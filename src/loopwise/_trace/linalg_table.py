@@ -3,11 +3,33 @@
 from collections.abc import Callable
 from typing import Any
 
-from loopwise._trace import linear_algebra, manipulation
+from loopwise._trace import contractions, linear_algebra, manipulation
 from loopwise._trace.library import named
+from loopwise._trace.written import written
 
-LINALG: dict[str, Callable[..., Any]] = {
+Implementation = Callable[..., Any]
+
+
+def _written(module: str, names: str) -> dict[str, Implementation]:
+    return {name: written(f"{module}.{name}") for name in names.split()}
+
+
+LINALG: dict[str, Implementation] = {
     **named(linear_algebra, "vector_norm matrix_norm matmul trace vecdot outer diagonal"),
+    **named(contractions, "tensordot"),
     "matrix_transpose": manipulation.matrix_transpose,
+    **_written("solving", "solve inv matrix_power"),
+    **_written("determinants", "det slogdet"),
+    **_written("cholesky", "cholesky"),
+    **_written("qr", "qr"),
 }
-NUMPY_LINALG: dict[str, Callable[..., Any]] = {**LINALG, "norm": linear_algebra.norm}
+NUMPY_LINALG: dict[str, Implementation] = {
+    **LINALG,
+    "norm": linear_algebra.norm,
+    "solve": lambda a, b: LINALG["solve"](a, b),
+    "inv": lambda a: LINALG["inv"](a),
+    "det": lambda a: LINALG["det"](a),
+    "slogdet": lambda a: LINALG["slogdet"](a),
+    "matrix_power": lambda a, n: LINALG["matrix_power"](a, n),
+    "qr": lambda a, mode="reduced": LINALG["qr"](a, mode=mode),
+}
