@@ -34,6 +34,14 @@ def through_arrays(a, b, c):
     return m * v[4]
 
 
+def products(a, b, c):
+    """Some sums only feed other sums. The sign of a zero shows in the rest."""
+    m = p = np.array([[a, b], [-0.0, c]])
+    for _ in range(20):
+        p = m @ p @ m.T - p
+    return p, 1 / (m @ m @ m), (m * c).sum(0)
+
+
 def bits(results):
     """All NaNs are alike, and the two zeros differ."""
     return [np.where(np.isnan(x), np.nan, x).tobytes() for x in results]
@@ -44,6 +52,7 @@ CASES = {
     "summed": lambda a, b, c: lw.grad(lw.elementwise(mixed), (0, 1, 2))(a, b, 0.0),
     "second order": lambda *x: lw.grad(lw.grad(lw.elementwise(mixed), 1), (0, 2))(*x),
     "tested": lambda *x: [lw.elementwise(steered)(*x)],
+    "no derivative": lambda *x: lw.blockwise("(),(),()")(products)(*x),
     "cores": lambda *x: lw.jvp(
         lw.blockwise("(),(),()->(2,2)")(through_arrays), x, (x[1], x[2], x[0])
     ),
@@ -57,6 +66,7 @@ def test_same_bits_as_with_every_guard(case, dtype, monkeypatch):
         x = tuple(grid.ravel().astype(dtype) for grid in np.meshgrid(EDGES, EDGES, EDGES))
     actual = CASES[case](*x)
     monkeypatch.setattr(guards, "_may_be_guard", lambda node: False)
+    monkeypatch.setattr(guards, "_starts_sum", lambda node: False)
     monkeypatch.setattr("loopwise._backends.native.code._LOADED", {})
     monkeypatch.setattr("loopwise._backends.native.cache.cached", lambda name, key, make: make())
     assert bits(actual) == bits(CASES[case](*x))
@@ -98,3 +108,14 @@ def test_most_guards_leave_the_loop():
         return sum(getattr(x, "primitive", None) is op.not_equal for x in loop.body.walk())
 
     assert tests(expand(program)) <= tests(program) / 2
+
+
+def test_sums_that_only_feed_other_sums_do_not_start_from_zero():
+    explained = lw.blockwise("(),(),()")(products).explain([1.0], [1.0], [1.0])
+    program = explained._executable._lower().program.body
+
+    def zeros(region):
+        loop = next(node for node in region.nodes if isinstance(node, Loop))
+        return sum(map(guards._starts_sum, loop.body.walk()))
+
+    assert (zeros(program), zeros(expand(program))) == (8, 4)

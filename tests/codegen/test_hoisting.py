@@ -125,3 +125,16 @@ def test_hoisted_index_is_in_range_in_idle_lanes(strategy, trips):
     with strategies.forced(strategy):
         actual = lw.elementwise(f)(x, n, trips)
     np.testing.assert_allclose(actual, [f(*each) for each in np.broadcast(x, n, trips)], rtol=1e-14)
+
+
+def test_a_shared_matrix_is_given_to_the_lanes_before_the_loop():
+    @lw.blockwise("(4),(4,4)->(4)")
+    def powers(x, m):
+        for _ in range(1000):
+            x = m @ x
+        return x
+
+    x, m = np.arange(400.0).reshape(100, 4), np.roll(np.diag([2, -1, 0.25, -2]), 1, 0)
+    np.testing.assert_array_equal(powers(x, m), x @ np.linalg.matrix_power(m, 1000).T)
+    (trip,) = (block for block in powers.explain(x, m).llvm.split("\n\n") if "fmul <" in block)
+    assert "insertelement" not in trip

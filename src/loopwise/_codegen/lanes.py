@@ -76,6 +76,7 @@ class Lanes:
         self.varying = varying_values(program, varying) if lanes else set()
         self.meter: Meter | None = None
         self.registers: dict[Var, Register] = {}
+        self.spreads: dict[Value, Register] = {}  # uniform values that are at hand as vectors too
         self.memories: dict[Value, Memory] = {}
         self.counters: dict[Value, Register] = {}  # that rise by 1 a lane: the first lane's
         self.divergence = 0  # how many enclosing branches and loops may have parted the lanes
@@ -114,6 +115,22 @@ class Lanes:
         yield
         self.divergence -= bool(may_diverge)
 
+    @contextmanager
+    def spreading_for(self, loop: Loop) -> Iterator[None]:
+        """Give the lanes their copies of the shared floats that it computes with, just once.
+
+        Where registers are short, LLVM would spread and spill each one again on every trip.
+        """
+        outer, outside = self.spreads, set(loop.body.captures()) - self.varying
+        self.spreads = dict(outer)
+        for node in work.usual_nodes(loop.body) if outside and self.lanes else ():
+            if isinstance(node, Apply) and node.outputs[0] in self.varying:
+                for x in node.inputs:
+                    if x in outside and x.type.dtype.kind == "f":
+                        self.spreads[x] = self.get(x, self.lanes)
+        yield
+        self.spreads = outer
+
     def node(self, node: Node, mask: Register) -> Sequence[Register]:
         match node:
             case Apply():
@@ -123,9 +140,11 @@ class Lanes:
             case Loop() if not self.lanes and is_independent(node):
                 return self.across_lanes(node, mask)
             case Loop() if self.width(node.outputs[0]):
-                return loops.apart(self, node, mask, []).outputs
+                with self.spreading_for(node):
+                    return loops.apart(self, node, mask, []).outputs
             case Loop():
-                return loops.together(self, node, mask)
+                with self.spreading_for(node):
+                    return loops.together(self, node, mask)
             case Check():
                 return self.check(node, mask)
             case Access():
@@ -143,6 +162,8 @@ class Lanes:
         return self.lanes if value in self.varying else 0
 
     def get(self, value: Value, lanes: int | None = None) -> Register:
+        if lanes and value in self.spreads:
+            return self.spreads[value]
         register = self.registers[value] if isinstance(value, Var) else literal(value)
         return register if lanes is None else self.f.spread(register, lanes)
 

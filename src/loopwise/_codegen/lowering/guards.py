@@ -4,6 +4,8 @@ A guard makes a product +0 where a tangent is zero. Without it, that product is 
 sign, or NaN. The sign is lost in the next guard that tests it, so only the last guards on the way
 to a result need stay. A NaN that only arithmetic uses either reaches a result or does no harm, so
 an element with a NaN among its results runs again, with its guards.
+
+The +0 that a sum starts from only settles a sign too, so it goes in the same way, in any program.
 """
 
 import functools
@@ -25,6 +27,7 @@ from loopwise._transforms.simplify import simplify
 # A second copy of the program takes time to compile, which so many guards repay.
 _WORTH_A_COPY = 48
 _WEIGHT_IN_A_LOOP = 12
+_MANY_SUMS = 8  # whose zeros repay the analysis, in a program with no guards
 
 # These keep a NaN, and the sign of a zero operand can only change the sign of a zero result.
 _ARITHMETIC = op.add, op.subtract, op.negative, op.multiply, op.fma, op.divide, op.select, op.cast
@@ -33,7 +36,8 @@ Edge = tuple[Value, Value]
 
 
 def unguarded(program: Region) -> Region:
-    if sum(map(_may_be_guard, program.walk())) < 2:
+    nodes = list(program.walk())
+    if sum(map(_may_be_guard, nodes)) < 2 and sum(map(_starts_sum, nodes)) < _MANY_SUMS:
         return program
     program = prune(simplify(program))  # so that constant factors show
     uses = _Uses(program, ())
@@ -64,6 +68,10 @@ def _is_zero(value: Value) -> bool:
 
 def _may_be_guard(node: Node) -> bool:
     return isinstance(node, Apply) and node.primitive is op.select and _is_zero(node.inputs[2])
+
+
+def _starts_sum(node: Node) -> bool:
+    return isinstance(node, Apply) and node.primitive is op.add and _is_zero(node.inputs[0])
 
 
 def _hiding_nan(results: Sequence[Value]) -> list[Value]:
