@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from loopwise._errors import TraceError
 from loopwise._syntax import access, calls, iteration, opaque, operators, prelude
 from loopwise._syntax.deferred import Deferred, is_traced
+from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import UNBOUND
 from loopwise._syntax.session import current
 from loopwise._trace.builder import check
@@ -186,6 +188,19 @@ def _iter(iterable: Any, /) -> Any:
     return current().heap.new(iteration.items(iterable))
 
 
+def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
+    """A warning that every element would give is given while compiling."""
+    session = current()
+    if session.block is not session.root or is_traced(message) or not session.position:
+        raise side_effect("this calls warnings.warn")
+    places = [*filter(None, session.callers), session.position]
+    frame, node = places[-max(stacklevel, 1) :][0]
+    module = frame.function.__globals__.get("__name__", "")
+    warnings.warn_explicit(
+        message, category or UserWarning, frame.source.filename, node.lineno, module
+    )
+
+
 def _operator(name: str, apply: Callable[..., Any]) -> tuple[Builtin, Builtin]:
     return native_operator(name), lambda *operands: apply(name, *operands)
 
@@ -213,6 +228,7 @@ BUILTINS: dict[Any, Builtin] = {
     isinstance: lambda value, classes, /: issubclass(_class_of(value), classes),
     issubclass: issubclass,
     callable: callable,
+    warnings.warn: _warn,
     super: super,
     slice: slice,
     getattr: _getattr,

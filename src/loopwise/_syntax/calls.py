@@ -17,6 +17,7 @@ from loopwise._syntax import (
     builtin_functions,
     classes,
     expressions,
+    generators,
     jumps,
     names,
     opaque,
@@ -168,20 +169,13 @@ def _as_dict(mapping: Any, key: None) -> dict[Any, Any]:
 def _call_python(function: FunctionType, args: Args, kwargs: Kwargs) -> Any:
     if owner_of(function) is Owner.COMPILER:
         return current().heap.adopt(function(*args, **kwargs))
-    if function.__code__.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
-        raise _generator_error(function.__name__)
     if (found := source.find(function)) is None:
+        if function.__code__.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
+            raise generators.refusal(function.__name__, "is `async` or has no source text")
         if args and is_record(args[0]) and function.__name__.strip("_") in COMPARISONS:
             return classes.compare_records(function.__name__.strip("_"), *args)
         return opaque.call_without_source(function, args, kwargs)
     return _run(*found, function, None, defaults_of(function), args, kwargs)
-
-
-def _generator_error(name: str) -> TraceError:
-    return TraceError(
-        f"{name} is a generator or a coroutine, which compiled code cannot call",
-        "Return a list or a generator expression instead.",
-    )
 
 
 def defaults_of(function: FunctionType) -> Defaults:
@@ -203,8 +197,6 @@ def _run(
     kwargs: Kwargs,
 ) -> Any:
     session, scope = current(), function_scope(node)
-    if scope.is_generator:
-        raise _generator_error(scope.name)
     blocks = {block for running, block in session.open_calls if running is node}
     if len(blocks) > _DEEPEST_TRACED_RECURSION:
         raise TraceError(
@@ -219,7 +211,13 @@ def _run(
             session.heap.new(value) if kind is inspect.Parameter.VAR_KEYWORD else value
         )
     frame = Frame(scope, text, function, parent, session.heap.new(variables))
+    if scope.is_generator:
+        return generators.run(frame, values, lambda: _run_body(node, frame))
+    return _run_body(node, frame)
 
+
+def _run_body(node: FunctionNode, frame: Frame) -> Any:
+    session, variables = current(), frame.variables
     # After an exception the position stays where it was raised, for the message.
     position, callers = session.position, session.callers
     session.callers = (*callers, position)

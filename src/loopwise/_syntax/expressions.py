@@ -10,6 +10,7 @@ from loopwise._syntax import (
     calls,
     comprehensions,
     control,
+    generators,
     iteration,
     names,
     operators,
@@ -248,6 +249,8 @@ _HANDLERS: dict[type, Callable[[Any, Frame], Any]] = {
     ast.List: lambda node, frame: current().heap.new(_spread(node.elts, frame)),
     ast.Set: lambda node, frame: current().heap.new(set(_spread(node.elts, frame))),
     ast.Dict: _dict,
+    ast.Yield: lambda node, frame: generators.evaluate(node, frame),
+    ast.YieldFrom: lambda node, frame: generators.evaluate(node, frame),
     ast.JoinedStr: _text,
     ast.FormattedValue: _formatted,
     **dict.fromkeys(

@@ -162,20 +162,30 @@ def dtype_of(value: Any) -> Any:
 
 
 def finfo(type: Any, /) -> Any:
+    """The `bits`, `eps`, `max`, `min` and `smallest_normal` of a float dtype, or of a value's."""
     return np.finfo(dtype_of(type))
 
 
 def iinfo(type: Any, /) -> Any:
+    """The `bits`, `max` and `min` of an integer dtype, or of a value's."""
     return np.iinfo(dtype_of(type))
 
 
 def result_type(*arrays_and_dtypes: Any) -> Any:
+    """The dtype that these promote to. Python's numbers are weak."""
     examples = (kind_of(x).type() if is_scalar(x) else dtype_of(x) for x in arrays_and_dtypes)
     return np.result_type(*examples)
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:
-    return bool(np.can_cast(dtype_of(from_), to))
+    """Whether a dtype, or an array's, promotes to the dtype `to`."""
+    return bool(np.can_cast(dtype_of(from_), dtype_of(to)))
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether a dtype is of a kind: a dtype, a name such as "integral", or a tuple of those."""
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    return bool(np.isdtype(dtype_of(dtype), tuple(map(dtype_of, kinds))))
 
 
 _OF_ONE_FLOAT = (

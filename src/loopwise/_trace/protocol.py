@@ -13,6 +13,9 @@ from loopwise._trace import arithmetic, comparisons, conversions, functions, pyt
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
 from loopwise._trace.scalars import Scalar, Traced, blame, is_scalar, value_of, wrap
 
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+DEVICE = "cpu"
+
 # Keyed by the name of the special method, without its underscores.
 BINARY: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "add": arithmetic.add,
@@ -134,6 +137,17 @@ def _weakened(x: Traced) -> Scalar:
     return x if x.kind.is_float else wrap(value_of(x), weak=True)
 
 
+def _namespace(self: Any, /, api_version: str | None = None) -> Any:
+    if api_version not in (None, *API_VERSIONS):
+        raise ValueError(f"version {api_version!r} of the Array API is not one of {API_VERSIONS}")
+    return importlib.import_module("loopwise.xp")
+
+
+def require_device(device: Any) -> None:
+    if device not in (None, DEVICE):
+        raise ValueError(f"the only device is {DEVICE!r}, not {device!r}")
+
+
 _AS_NUMBER = (
     "Make it a constant: name the argument in static=, or use a function that loopwise has."
 )
@@ -156,8 +170,10 @@ TRACED_METHODS: dict[str, Any] = {
     ),
     # JAX looks this up on any argument that it does not know, and does not always call it.
     "__jax_array__": property(_refuse_jax),
-    "__array_namespace__": lambda self, api_version=None: importlib.import_module("loopwise.xp"),
-    "device": "cpu",
+    "__array_namespace__": _namespace,
+    "__dlpack__": _refuse("exported to another library", "Use a function from loopwise.xp."),
+    "__dlpack_device__": lambda self: np.empty(0).__dlpack_device__(),
+    "device": DEVICE,
 }
 _METHODS: dict[str, Any] = {
     **TRACED_METHODS,

@@ -14,6 +14,8 @@ from loopwise.xp import linalg as linalg
 from loopwise.xp._at import at as at
 from loopwise.xp._dispatch import elementwise as _elementwise
 from loopwise.xp._dispatch import on_arrays as _on_arrays
+from loopwise.xp._inspection import __array_api_version__ as __array_api_version__
+from loopwise.xp._inspection import __array_namespace_info__ as __array_namespace_info__
 
 e, pi, inf, nan = _math.e, _math.pi, _math.inf, _math.nan
 newaxis = None
@@ -33,7 +35,7 @@ float64 = _np.float64
 can_cast = _functions.can_cast
 finfo = _functions.finfo
 iinfo = _functions.iinfo
-isdtype = _np.isdtype
+isdtype = _functions.isdtype
 result_type = _functions.result_type
 
 arange = _on_arrays("arange")

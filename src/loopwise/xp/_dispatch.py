@@ -17,6 +17,7 @@ from loopwise._trace.linalg_table import LINALG
 from loopwise._trace.numpy_spellings import multiply, real
 from loopwise._trace.scalars import is_scalar
 from loopwise._trees import Structure, flatten
+from loopwise.xp import _descriptions
 
 Implementation = Callable[..., Any]
 
@@ -124,6 +125,8 @@ def _compiled(
 def _named(function: Any, name: str, module: str) -> Implementation:
     function.__name__ = function.__qualname__ = name
     function.__module__ = module
-    function.__doc__ = f"`{name}`, on traced values, Python numbers and any library's arrays."
+    described = _descriptions.LINALG if module.endswith("linalg") else _descriptions.XP
+    signature, function.__doc__ = described[name]
+    function.__text_signature__ = f"({signature})"  # which is only parsed if someone asks
     named: Implementation = function
     return named
