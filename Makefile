@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench chart fuzz accuracy
+.PHONY: demo test lint bench chart fuzz accuracy conformance
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -29,6 +29,10 @@ fuzz: .venv/installed-test
 
 accuracy: .venv/installed-test
 	LOOPWISE_TEST_SAMPLES=20000 $(BIN)/pytest -q -n auto tests/math
+
+CONFORMANCE_EXAMPLES ?= 100
+conformance: .venv/installed-test
+	LOOPWISE_TEST_EXAMPLES=$(CONFORMANCE_EXAMPLES) $(BIN)/pytest -q -n auto tests/xp
 
 # The demo's environment holds the required dependencies and nothing else.
 .venv-demo/installed: pyproject.toml

@@ -1,6 +1,7 @@
 """A function's parameters, and the sorting of one call's arguments by their roles."""
 
 import copy
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -138,16 +139,31 @@ def _is_numpys(function: Any) -> bool:
     return isinstance(function, np.ufunc | type(np.where))
 
 
+def _as_coded(function: Any) -> Any:
+    """The functions of `xp` show the standard's signatures, but their code takes more."""
+    if isinstance(function, functools.partial):
+        inner = _as_coded(function.func)
+        if inner is not function.func:
+            return functools.partial(inner, *function.args, **function.keywords)
+    if not isinstance(function, FunctionType) or "__text_signature__" not in vars(function):
+        return function
+    coded = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+    coded.__kwdefaults__ = function.__kwdefaults__
+    return coded
+
+
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     """A wrapper's own signature, unless it just passes everything on."""
     try:
-        own = inspect.signature(function, follow_wrapped=False)
+        own = inspect.signature(_as_coded(function), follow_wrapped=False)
         if any(each.kind not in _VARIADIC for each in own.parameters.values()):
             return own
     except ValueError:
         pass
     try:
-        return inspect.signature(function)
+        inner = inspect.unwrap(function, stop=lambda each: hasattr(each, "__signature__"))
+        coded = _as_coded(inner)
+        return inspect.signature(function if coded is inner else coded)
     except ValueError:  # some builtins have none
         return inspect.Signature([Parameter("args", Parameter.VAR_POSITIONAL)])
 

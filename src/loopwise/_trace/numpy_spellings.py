@@ -25,6 +25,7 @@ from loopwise._trace.linalg_table import NUMPY_LINALG
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import is_array, is_numeric, kind_of_any, operand, shape_of, viewable
+from loopwise._trace.written import written
 from loopwise._trees import map_leaves
 
 
@@ -181,6 +182,14 @@ _OF_ARRAYS: dict[str, Callable[..., Any]] = {
     "shape": lambda a: shape_of(operand(a)),
     "ndim": lambda a: len(shape_of(operand(a))),
     "size": lambda a: math.prod(shape_of(operand(a))),
+    "iterable": lambda y: not is_scalar(y) and np.iterable(y),
+    **{
+        name: written(f"numpy_extras.{name}")
+        for name in (
+            *("nansum", "nanmean", "nanmin", "nanmax", "nan_to_num", "angle", "sinc", "cov"),
+            *("kron", "pad", "partition", "argpartition", "unravel_index", "isin"),
+        )
+    },
 }
 _SPELLED = {name: _spelling(function) for name, function in _FUNCTIONS.items()}
 
