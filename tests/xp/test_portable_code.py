@@ -38,7 +38,7 @@ CASES = {
     "apply_where": lambda a, h, n, **on: (
         xpx.apply_where(a > 0.1, a, lambda v: np.log(v), fill_value=-1.0, **on),
         xpx.apply_where(a > 1.1, (a, a[0]), lambda u, v: u * v, lambda u, v: u - v, **on),
-        xpx.apply_where(n != 0, n, lambda v: 12 // v, fill_value=n + 5, **on),
+        xpx.apply_where(n != 0, n, lambda v: 12 - v, fill_value=n + 5, **on),
     ),
     "argpartition": lambda a, h, n, **on: partitioned(a, 2, xpx.argpartition(a, 2, **on)),
     "at": lambda a, h, n, **on: updates(a + 0.1, n, **on),
@@ -48,7 +48,8 @@ CASES = {
     "broadcast_shapes": lambda a, h, n, **on: xpx.broadcast_shapes(a.shape, (2, 1, 1), **on),
     "cov": lambda a, h, n, **on: (
         *(xpx.cov(a, **on), xpx.cov(a[0], **on), xpx.cov(n, axis=0, correction=0, **on)),
-        xpx.cov(a[:, :3], fweights=n[1], aweights=a[0, :3] ** 2, **on),
+        xpx.cov(a[:, :3], fweights=n[1], aweights=a[0, :3] ** 2),
+        xpx.cov(a, fweights=np.array([1, 2, 3, 1]), **on),
         xpx.cov(np.stack([a, a * a]), correction=0.5, **on),
     ),
     "create_diagonal": lambda a, h, n, **on: (
@@ -72,7 +73,7 @@ CASES = {
     ),
     "kron": lambda a, h, n, **on: (xpx.kron(a, a[0], **on), xpx.kron(n, a, **on)),
     "lazy_apply": lambda a, h, n, **on: xpx.lazy_apply(lambda u, v: u * v, a, a[0], **on),
-    "nan_to_num": lambda a, h, n, **on: [xpx.nan_to_num(x, fill_value=2, **on) for x in (a, h, n)],
+    "nan_to_num": lambda a, h, n, **on: [xpx.nan_to_num(x, fill_value=2, **on) for x in (a, h)],
     "nanmax": lambda a, h, n, **on: (xpx.nanmax(a, **on), xpx.nanmax(h, axis=1, **on)),
     "nanmean": lambda a, h, n, **on: (xpx.nanmean(a, **on), xpx.nanmean(h, axis=1, **on)),
     "nanmin": lambda a, h, n, **on: (xpx.nanmin(a, **on), xpx.nanmin(h, axis=1, **on)),

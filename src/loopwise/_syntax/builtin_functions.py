@@ -191,7 +191,7 @@ def _iter(iterable: Any, /) -> Any:
 def _warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
     """A warning that every element would give is given while compiling."""
     session = current()
-    if session.block is not session.root or is_traced(message) or not session.position:
+    if session.heap.is_under_control_flow() or is_traced(message) or not session.position:
         raise side_effect("this calls warnings.warn")
     places = [*filter(None, session.callers), session.position]
     frame, node = places[-max(stacklevel, 1) :][0]

@@ -54,6 +54,8 @@ _Memoised = type(functools.cache(abs))
 class Closure(StandIn):
     """A function defined inside compiled code."""
 
+    __slots__ = ("defaults", "frame", "node")  # `functools.wraps` copies what is in `__dict__`
+
     def __init__(self, node: FunctionNode, frame: Frame) -> None:
         self.node, self.frame = node, frame
         self.__name__ = self.__qualname__ = function_scope(node).name

@@ -161,6 +161,10 @@ class Heap:
                 changes[key] = holder, contents(holder)
                 refill(holder, before)
 
+    def is_under_control_flow(self) -> bool:
+        """Whether a traced value decides if, or how often, the code at hand runs."""
+        return any(journal.blame for journal in self._journals)
+
     def save(self, holder: Any) -> None:
         """Call before changing an object."""
         if self._journals:

@@ -15,7 +15,7 @@ from loopwise._trace.builder import emit
 from loopwise._trace.layout import laid_out_like
 from loopwise._trace.lifting import lifted
 from loopwise._trace.positions import expression
-from loopwise._trace.scalars import is_scalar, value_of, wrap
+from loopwise._trace.scalars import Kind, is_scalar, value_of, wrap
 from loopwise._trace.storage import TracedArray, memory
 from loopwise._trace.values import from_graph, graph_value, kind_of_any, operand, shape_of
 
@@ -33,6 +33,14 @@ class Masked:
     @property
     def blamed(self) -> list[Value]:
         return [self.mask]
+
+    @property
+    def kind(self) -> Kind:
+        return self.entries.kind
+
+    @property
+    def dtype(self) -> DType:
+        return self.entries.dtype
 
     def spread(self, x: Any) -> Any:
         """An operand that goes with the selected entries, as one that goes with them all."""
@@ -130,7 +138,7 @@ def _masked(function: Callable[..., Any], given: list[Any], masked: Masked) -> A
     return tuple(map(selection, result)) if isinstance(result, tuple) else selection(result)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+def astype(x: Any, /, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
     dtype = np.dtype(dtype)
     if isinstance(x, TracedArray):
         if not copy and x.dtype == dtype:

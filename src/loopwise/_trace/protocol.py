@@ -3,6 +3,7 @@
 import importlib
 import operator
 from collections.abc import Callable
+from enum import Enum
 from typing import Any, NoReturn
 
 import numpy as np
@@ -95,10 +96,22 @@ def unregistered(op: Any, *args: Any) -> TraceError:
     )
 
 
+def _plain_options(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Without those of NumPy's options that ask for nothing, which wrappers tend to pass on."""
+    options = {
+        name: value
+        for name, value in kwargs.items()
+        if name != "subok" and not (name in ("order", "like") and value is None)
+    }
+    if isinstance(copy := options.get("copy"), Enum):  # NumPy 1's spelling
+        options["copy"] = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
+    return options
+
+
 def traced_call(name: str, on_traced: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call our version of a function, which may take fewer options than the original."""
     try:
-        return on_traced(*args, **kwargs)
+        return on_traced(*args, **_plain_options(kwargs))
     except TypeError as error:
         if "argument" in str(error):
             raise TraceError(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from loopwise._errors import TraceError
 from loopwise._ir.graph import TRUE, Constant, Value
@@ -129,6 +129,12 @@ class Storage:
         self.content = Content(value, self.type.dtype, active().block)
 
 
+class Flags(NamedTuple):
+    """Those of NumPy's flags that do not depend on a layout in memory."""
+
+    writeable: bool
+
+
 class TracedArray:
     """An array, of at least one dimension. `array_protocol` gives it NumPy's methods."""
 
@@ -186,6 +192,10 @@ class TracedArray:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def flags(self) -> Flags:
+        return Flags(self.is_writeable and not self.storage.is_outside)
 
     @property
     def blamed(self) -> list[Value]:
