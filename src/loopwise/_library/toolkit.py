@@ -1,4 +1,4 @@
-"""What the library's functions need of the compiler. Python runs these; they are not interpreted."""
+"""What the library's functions need of the compiler. Python runs these, uninterpreted."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,10 +8,13 @@ from loopwise._api.maps import over_batch
 from loopwise._api.regions import call_on_copies, trace_region
 from loopwise._api.rules.custom import custom_jvp
 from loopwise._api.rules.definitions import Arguments, Definition
+from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.structured import Call
 from loopwise._syntax.session import current
 from loopwise._trace import shaping
+from loopwise._trace.builder import emit
 from loopwise._trace.values import from_graph, graph_value, operand, shape_of
+from loopwise._transforms.jvp import inline
 from loopwise._transforms.reverse.residuals import unchecked
 
 _LARGEST_IN_LANES = 16
@@ -42,6 +45,14 @@ def routine(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any,
     return tuple(map(from_graph, current().append(call)))
 
 
+def factorised(name: str, function: Callable[..., Any], matrix: Any) -> tuple[Any, ...]:
+    """A `routine` for a large matrix, and the same steps in place for a small one."""
+    if is_large(matrix):
+        return routine(name, function, matrix)
+    body = unchecked(trace_region(name, functools.partial(_called, function), [matrix]).region)
+    return tuple(map(from_graph, inline(body, [graph_value(matrix)])))
+
+
 class linear(custom_jvp):  # noqa: N801
     """A function with one result that is linear in its last argument, which is an array.
 
@@ -64,3 +75,22 @@ class linear(custom_jvp):  # noqa: N801
         cotangent = from_graph(shaping.zeros(definition.body.region.results[0].type))
         examples = [*arguments.numbers[:-1], cotangent]
         definition.rule.transpose = trace_region(self.__name__, call, examples).region
+
+
+class directional(custom_jvp):  # noqa: N801
+    """A function of traced float arrays that has a second rule: see `Rule.directional`."""
+
+    def defdirectional(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        self._directional = rule
+        return rule
+
+    def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
+        super()._trace_rule(definition, arguments)
+        definition.rule.directional = self._region_of(
+            self._directional, arguments.kwargs, definition.body, arguments
+        )
+
+
+def nan_unless(condition: Any, tangent: Any) -> Any:
+    """NaN in every derivative that might need it, even one whose cotangent here is zero."""
+    return from_graph(emit(op.nan_unless, graph_value(condition), graph_value(tangent)))

@@ -22,6 +22,8 @@ LINALG: dict[str, Implementation] = {
     **_written("determinants", "det slogdet"),
     **_written("cholesky", "cholesky"),
     **_written("qr", "qr"),
+    **_written("eigen", "eigh eigvalsh"),
+    **_written("singular", "svd svdvals"),
 }
 NUMPY_LINALG: dict[str, Implementation] = {
     **LINALG,

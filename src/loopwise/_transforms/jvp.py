@@ -14,7 +14,7 @@ from loopwise._ir.flow import closure
 from loopwise._ir.graph import Constant, Region, Undefined, Value, Var, types_of
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Check, Dual, Loop, Map, Rule
+from loopwise._ir.ops.structured import Branch, Call, Check, Dual, Emitters, Loop, Map, Rule
 from loopwise._trace import shaping
 from loopwise._trace.builder import Block, active, emit
 from loopwise._trace.scalars import cast
@@ -36,12 +36,14 @@ def push_forward(
     inputs: Sequence[Value],
     directions: Sequence[Direction],
     is_linear: bool = False,
+    is_directional: bool = False,
 ) -> Pushed:
     """Emit a copy of a closed region; return its results, and their tangents in each direction.
 
     One that `is_linear` in what varies is its own derivative, so it needs no call's rule.
+    With `is_directional` there is one direction, and calls use their rules for that case.
     """
-    pusher = _Pusher(region, inputs, directions, is_linear)
+    pusher = _Pusher(region, inputs, directions, is_linear, is_directional)
     pusher.nodes(region)
     results = [pusher.value(result) for result in region.results]
     return results, [[known.get(result) for result in region.results] for known in pusher.tangents]
@@ -58,8 +60,9 @@ class _Pusher:
         inputs: Sequence[Value],
         directions: Sequence[Direction],
         is_linear: bool,
+        is_directional: bool,
     ) -> None:
-        self.builder, self.is_linear = active(), is_linear
+        self.builder, self.is_linear, self.is_directional = active(), is_linear, is_directional
         self.values: dict[Value, Value] = dict(zip(region.params, inputs, strict=True))
         self.tangents: list[dict[Value, Tangent]] = [
             dict(zip(region.params, direction, strict=True)) for direction in directions
@@ -73,6 +76,11 @@ class _Pusher:
 
     def value(self, old: Value) -> Value:
         return self.values.get(old, old)
+
+    def within(
+        self, body: Region, inputs: Sequence[Value], directions: Sequence[Direction]
+    ) -> Pushed:
+        return push_forward(body, inputs, directions, self.is_linear, self.is_directional)
 
     def nodes(self, region: Region) -> None:
         for node in region.nodes:
@@ -155,7 +163,7 @@ class _Pusher:
         def with_tangents(*values: Value) -> list[Value]:
             inputs = values[: len(body.params)]
             directions = _directions(len(self.tangents), len(inputs), given, values[len(inputs) :])
-            results, pushed = push_forward(body, inputs, directions, self.is_linear)
+            results, pushed = self.within(body, inputs, directions)
             return [*results, *(or_zero(pushed[d][n], results[n].type) for d, n in wanted)]
 
         types = types_of([*body.params, *(body.params[position] for _, position in given)])
@@ -193,7 +201,13 @@ class _Pusher:
             results, tangents = _by_itself(node, inputs, directions)
         # A linear function's rule applies that function to the tangent, which must not recur.
         elif node.rule is None or self.is_linear:
-            results, tangents = push_forward(node.body, inputs, directions, self.is_linear)
+            results, tangents = self.within(node.body, inputs, directions)
+        elif isinstance(node.rule, Emitters):
+            results, tangents = node.rule.push(inputs, directions)
+        elif node.rule.directional and self.is_directional:
+            changes = map(or_zero, directions[0], types_of(inputs))
+            found = inline(node.rule.directional, [*inputs, *changes])
+            results, tangents = found[: len(node.outputs)], [[*found[len(node.outputs) :]]]
         elif node.rule.region is None:
             raise _rule_error(node.rule, node.rule.problem)
         else:

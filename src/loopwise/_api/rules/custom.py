@@ -1,6 +1,6 @@
 """`custom_jvp`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from loopwise._api.results import localised
 from loopwise._api.rules.definitions import Arguments, Definition, Ruled
 from loopwise._api.signatures import keywords_for
 from loopwise._errors import TraceError
-from loopwise._ir.graph import types_of
+from loopwise._ir.graph import Region, types_of
 from loopwise._ir.types import Type
 from loopwise._trace import shaping
 from loopwise._trace.conversions import astype
@@ -55,7 +55,7 @@ class custom_jvp(Ruled):  # noqa: N801
         return rule
 
     def _trace_rule(self, definition: Definition, arguments: Arguments) -> None:
-        rule, body = self._read("_rule"), definition.body
+        rule = self._read("_rule")
         if rule is None:
             definition.rule.problem = f"{self.__name__} has no rule; give it one with defjvp"
             return
@@ -65,6 +65,11 @@ class custom_jvp(Ruled):  # noqa: N801
                 f"{self.__name__} is given {unseen[0]}=, so its rule must take that keyword too"
             )
             return
+        definition.rule.region = self._region_of(rule, keywords, definition.body, arguments)
+
+    def _region_of(
+        self, rule: Any, keywords: Mapping[str, Any], body: Subprogram, arguments: Arguments
+    ) -> Region:
         count = len(arguments.numbers)
 
         def call(*numbers: Any) -> Any:
@@ -80,7 +85,7 @@ class custom_jvp(Ruled):  # noqa: N801
 
         floats = list(filter(is_float, arguments.numbers))
         name = f"the rule of {self.__name__}"
-        definition.rule.region = trace_region(name, call, [*arguments.numbers, *floats]).region
+        return trace_region(name, call, [*arguments.numbers, *floats]).region
 
     def _conformed(self, result: Any, body: Subprogram) -> list[Any]:
         """A rule's numbers and then their tangents, in the dtypes of the function's own."""

@@ -38,7 +38,8 @@ class Definition:
         return self.body.region.params[self.rule.arity :]
 
     def regions(self) -> list[Region]:
-        return [self.body.region, *filter(None, [self.rule.region, self.rule.transpose])]
+        rule = self.rule
+        return [self.body.region, *filter(None, [rule.region, rule.transpose, rule.directional])]
 
     def capture(self) -> bool:
         """Make parameters of the enclosing values that it uses; tell whether there were any."""

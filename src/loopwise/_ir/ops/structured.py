@@ -6,7 +6,7 @@ from types import EllipsisType
 from typing import ClassVar, NamedTuple
 
 from loopwise._errors import Location
-from loopwise._ir.graph import Constant, Node, Region, types_of
+from loopwise._ir.graph import Constant, Node, Region, Value, types_of
 from loopwise._ir.ops.arrays import Key
 from loopwise._ir.ops.routines import ROUTINES
 from loopwise._ir.types import BATCH, BOOL, FLOATS, INT64, Type, require
@@ -161,6 +161,9 @@ class Rule:
     # For a call that is linear in its last argument: from the other inputs, with the output's
     # cotangent in that argument's place, to the argument's cotangent.
     transpose: Region | None = None
+    # Like `region`, for where that has none: it follows one direction, need not be linear in it,
+    # and may pick other outputs that are as good, such as another basis of an eigenspace.
+    directional: Region | None = None
 
 
 @dataclass(eq=False)
@@ -172,6 +175,18 @@ class Dual:
     """
 
     region: Callable[[Sequence[int]], Region]
+
+
+@dataclass(eq=False)
+class Emitters:
+    """The rule of a call that a pass made, as functions that emit its derivatives.
+
+    `push(inputs, directions)` gives the outputs, and their tangents in each direction.
+    `pull(inputs, positions, cotangents)` gives the cotangents of the inputs at those positions.
+    """
+
+    push: Callable[..., tuple[list[Value], list[list[Value | None]]]]
+    pull: Callable[..., Sequence[Value | None]]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -189,7 +204,7 @@ class Call(Node):
     catches: bool = False
     rare: bool = False
     routine: str | None = None
-    rule: Rule | Dual | None = None
+    rule: Rule | Dual | Emitters | None = None
 
     @property
     def regions(self) -> Sequence[Region]:

@@ -10,7 +10,7 @@ from loopwise._trace.builder import active
 from loopwise._trace.scalars import cast
 from loopwise._transforms import tidy
 from loopwise._transforms.jvp import inline, push_forward
-from loopwise._transforms.reverse import forward, sweep
+from loopwise._transforms.reverse import curvature, forward, sweep
 from loopwise._transforms.structures import closed_region
 from loopwise._transforms.tangents import Tangent, dot
 
@@ -22,6 +22,14 @@ def pull_back(
 
     `weights` has a cotangent, or `None`, for each result.
     """
+    if curvature.needs_directions(region, weights):
+        return curvature.gradient(_pull_back, region, inputs, wanted, weights)
+    return _pull_back(region, inputs, wanted, weights)
+
+
+def _pull_back(
+    region: Region, inputs: Sequence[Value], wanted: Sequence[int], weights: Sequence[Tangent]
+) -> tuple[list[Value], list[Value]]:
     loops = [node for node in region.walk() if isinstance(node, Loop)]
     wants_tape = any(loop.reversal.gradient in ("bounded", "checkpointed") for loop in loops)
     if not wants_tape and forward.are_few([inputs[position] for position in wanted]):

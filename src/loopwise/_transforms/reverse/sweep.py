@@ -12,7 +12,7 @@ from loopwise._ir.graph import FALSE, Constant, Node, Region, Undefined, Value, 
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Dual, Loop, Map, Rule
+from loopwise._ir.ops.structured import Branch, Call, Dual, Emitters, Loop, Map, Rule
 from loopwise._ir.types import Type
 from loopwise._trace import shaping
 from loopwise._trace.builder import Block, active, emit
@@ -101,6 +101,9 @@ class _Sweep:
                 self.catching_call(node, weights)
             case Call(rule=Dual() as dual):
                 self.call_with_dual(node, dual, weights)
+            case Call(rule=Emitters(pull=pull)):
+                moving = [n for n, value in enumerate(node.inputs) if value in self.moving]
+                self.add([node.inputs[n] for n in moving], pull(node.inputs, moving, weights))
             case Call() if node.rule and not self.is_linear:
                 self.call_with_rule(node, weights)
             case Call(rule=Rule(transpose=Region() as transpose, arity=arity)) if has_transpose(
