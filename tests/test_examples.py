@@ -2,7 +2,7 @@
 
 import pytest
 
-from examples import conjugate_gradients, dormand_prince, plasticity, scan
+from examples import conjugate_gradients, dormand_prince, kalman, plasticity, scan
 
 
 @pytest.mark.parametrize(
@@ -10,6 +10,7 @@ from examples import conjugate_gradients, dormand_prince, plasticity, scan
     [
         (plasticity, 500, "tangent (3, 3, 3, 3)"),
         (dormand_prince, 150, "150 trajectories"),
+        (kalman, 20, "20 tracks"),
         (scan, 70, "the gradient of its energy"),
         (conjugate_gradients, 150, "a gradient through the solve"),
     ],
