@@ -36,6 +36,10 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     return x if isinstance(x, TracedArray) and not copy else copied(x)
 
 
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+    return asarray(x, copy=copy)
+
+
 def _sizes(shape: Any) -> tuple[int, ...]:
     if min(sizes := integers(shape), default=0) < 0:
         raise ValueError("negative dimensions are not allowed")

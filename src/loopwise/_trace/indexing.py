@@ -1,5 +1,6 @@
 """NumPy's indexing and item assignment, on traced arrays."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,6 +99,22 @@ def varying_slice_error(*bounds: Any) -> TraceError:
         "compiling",
         "Give it a fixed length, as in x[i:i + 3], loop over it, or mask the whole with xp.where.",
         _blame=blame(*bounds),
+    )
+
+
+_WAYS_OUT = {
+    "repeat": "Give it constant counts, or name them in static=",
+    "unique": "Sort the array, and compare each entry with the next",
+}
+
+
+def varying_shape_error(name: str, blamed: Iterable[object]) -> TraceError:
+    way_out = _WAYS_OUT.get(name.partition("_")[0], "Keep the shape, with a mask and xp.where")
+    return TraceError(
+        f"the shape of the result of {name} depends on traced values, and shapes must be known "
+        "while compiling",
+        f"{way_out}; or call it outside the compiled function.",
+        _blame=blamed,
     )
 
 

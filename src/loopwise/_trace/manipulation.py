@@ -44,6 +44,11 @@ def axis_in(axis: Any, ndim: int) -> int:
     return int(normalize_axis_index(operator.index(axis), ndim))
 
 
+def along(x: Any, axis: int, key: Any) -> Any:
+    """Index one axis, which is counted from the start."""
+    return get_item(x, (*[slice(None)] * axis, key))
+
+
 def copied(x: Any, /) -> Any:
     return from_graph(graph_value(operand(x)))
 
@@ -217,7 +222,7 @@ def take(x: Any, /, indices: Any, axis: int | None = None) -> Any:
     x, axis = (reshape(x, -1), 0) if axis is None else (operand(x), axis)
     if not isinstance(indices, list | tuple) and kind_of_any(operand(indices)).is_bool:
         indices = astype(indices, INT64)
-    return copied(get_item(x, (*[slice(None)] * axis_in(axis, len(shape_of(x))), indices)))
+    return copied(along(x, axis_in(axis, len(shape_of(x))), indices))
 
 
 def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:

@@ -45,7 +45,7 @@ def _value(x: Any, dtype: Any = None) -> Value:
     return graph_value(operand(x) if dtype is None else astype(operand(x), dtype))
 
 
-def _accumulated(x: Any, dtype: Any) -> Value:
+def accumulated(x: Any, dtype: Any) -> Value:
     """In the dtype in which NumPy adds or multiplies it up."""
     value = _value(x, dtype)
     if dtype is not None or value.type.dtype.kind == "f":
@@ -53,7 +53,7 @@ def _accumulated(x: Any, dtype: Any) -> Value:
     return cast(value, UINT64 if value.type.dtype.kind == "u" else INT64)
 
 
-def _floats(x: Any, dtype: Any) -> Value:
+def floats(x: Any, dtype: Any) -> Value:
     value = _value(x, dtype)
     return value if value.type.dtype.kind == "f" else cast(value, FLOAT64)
 
@@ -61,13 +61,13 @@ def _floats(x: Any, dtype: Any) -> Value:
 def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     if dtype is not None and np.dtype(dtype) == BOOL:
         return any(x, axis, keepdims=keepdims)
-    return _reduced(shaping.total, _accumulated(x, dtype), axis, keepdims)
+    return _reduced(shaping.total, accumulated(x, dtype), axis, keepdims)
 
 
 def prod(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     if dtype is not None and np.dtype(dtype) == BOOL:
         return all(x, axis, keepdims=keepdims)
-    return _reduced(_product, _accumulated(x, dtype), axis, keepdims)
+    return _reduced(_product, accumulated(x, dtype), axis, keepdims)
 
 
 def _product(x: Value, axes: Axes) -> Value:
@@ -91,7 +91,7 @@ def _mean(x: Value, axes: Axes, correction: float = 0) -> Value:
 
 
 def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    result = _reduced(_mean, _floats(x, dtype), axis, keepdims)
+    result = _reduced(_mean, floats(x, dtype), axis, keepdims)
     return result if dtype is None else astype(result, dtype)
 
 
@@ -109,11 +109,15 @@ def var(
         deviation = emit(op.subtract, x, _kept(_mean(x, axes), x, axes))
         return _mean(emit(op.multiply, deviation, deviation), axes, float(correction or ddof))
 
-    return _reduced(variance, _floats(x, dtype), axis, keepdims)
+    return _reduced(variance, floats(x, dtype), axis, keepdims)
 
 
 def std(x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return from_graph(emit(op.sqrt, graph_value(var(x, *args, **kwargs))))
+
+
+def empty_error() -> ValueError:
+    return ValueError("an empty array has no largest or smallest entry")
 
 
 def _extreme(reduction: Primitive, if_empty: bool | None = None) -> Callable[[Value, Axes], Value]:
@@ -121,7 +125,7 @@ def _extreme(reduction: Primitive, if_empty: bool | None = None) -> Callable[[Va
         if _count(x, axes):
             return shaping.reduce(reduction, x, axes)
         if if_empty is None:
-            raise ValueError("an empty array has no largest or smallest entry")
+            raise empty_error()
         return _filled(x, axes, if_empty)
 
     return reduce
