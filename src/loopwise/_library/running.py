@@ -42,3 +42,11 @@ def _(cotangent: Any) -> Any:
 def products(x: Any) -> Any:
     """Its derivatives are those of the loop, which never divides by an entry."""
     return routine("cumprod", _products, x)[0]
+
+
+def convolved(long: Any, short: Any) -> Any:
+    """Nothing is padded, so an infinite entry meets no zero that is not there."""
+    totals = np.zeros_like(long, shape=len(long) + len(short) - 1)
+    for k in range(len(short)):
+        totals[k : k + len(long)] += short[k] * long
+    return totals

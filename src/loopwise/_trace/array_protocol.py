@@ -1,5 +1,6 @@
 """Gives `TracedArray` the operators and methods of NumPy's arrays, and `Traced` their methods."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -9,6 +10,7 @@ from loopwise._errors import TraceError
 from loopwise._trace import comparisons, functions, indexing, linear_algebra, manipulation, protocol
 from loopwise._trace.elementwise import Masked, astype, on_entries, store_result
 from loopwise._trace.layout import keeping_order
+from loopwise._trace.library import REDUCTIONS
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS, multiply
 from loopwise._trace.protocol import BINARY, COMPARISONS, TRACED_METHODS, UNARY, operator_method
 from loopwise._trace.scalars import Scalar, Traced, describe_array
@@ -65,6 +67,10 @@ def _spelled(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: NUMPY_SPELLINGS[getattr(np, name)](*args, **kwargs)
 
 
+def _sort_in_place(x: TracedArray, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+    indexing.set_item(x, ..., _spelled("sort")(x, operator.index(axis), *args, **kwargs))
+
+
 def _sizes_as_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     """`x.reshape(2, 3)` is `x.reshape((2, 3))`."""
     return lambda x, *sizes, **kwargs: function(
@@ -108,6 +114,7 @@ _OF_ANY_SHAPE: dict[str, Any] = {
         for name in (
             *("sum", "prod", "mean", "std", "max", "min", "argmax", "argmin", "any", "all"),
             *("ravel", "squeeze", "swapaxes", "take", "diagonal", "trace", "clip", "round"),
+            *("cumsum", "cumprod", "argsort", "searchsorted", "repeat", "nonzero", "compress"),
         )
     },
     "astype": astype,
@@ -137,10 +144,14 @@ _OF_ARRAYS: dict[str, Any] = {
     "imag": property(on_entries(functions.imag)),
     "dot": _spelled("dot"),
     "var": _spelled("var"),
+    "sort": _sort_in_place,
+    "choose": _spelled("choose"),
+    "nbytes": property(lambda x: x.size * x.dtype.itemsize),
     "fill": lambda x, value: indexing.set_item(x, ..., manipulation.reshape(value, ())),
     "item": _item,
 }
 _OF_SCALARS = {**_OF_ANY_SHAPE, "__getitem__": _scalar_item, "__iter__": None}
-for _class, _methods in (Masked, _OPERATORS), (TracedArray, _OF_ARRAYS), (Traced, _OF_SCALARS):
+_OF_MASKED = _OPERATORS | {name: _spelled(name) for name in REDUCTIONS if hasattr(np.ndarray, name)}
+for _class, _methods in (Masked, _OF_MASKED), (TracedArray, _OF_ARRAYS), (Traced, _OF_SCALARS):
     for _name, _method in _methods.items():
         setattr(_class, _name, _with_plain_errors(_name, _method))

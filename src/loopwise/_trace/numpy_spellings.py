@@ -1,11 +1,14 @@
 """NumPy's names for the functions on traced values. Their results are never Python numbers."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from loopwise._errors import TraceError
 from loopwise._ir.types import COMPUTED
 from loopwise._trace import (
     arithmetic,
@@ -22,7 +25,8 @@ from loopwise._trace.elementwise import on_entries, store_result
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.layout import keeping_order
 from loopwise._trace.linalg_table import NUMPY_LINALG
-from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
+from loopwise._trace.numpy_only import NUMPY_ONLY, UFUNC_METHODS
+from loopwise._trace.scalars import Scalar, blame, is_scalar, kind_of, strong
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import is_array, is_numeric, kind_of_any, operand, shape_of, viewable
 from loopwise._trace.written import written
@@ -36,6 +40,36 @@ def _spelling(function: Callable[..., Scalar]) -> Callable[..., Any]:
         return map_leaves(strong, function(*args, **kwargs))
 
     return on_entries(spelled)
+
+
+@functools.cache
+def _parameters(original: Any) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(original).parameters)
+    except ValueError:  # before NumPy 2.4, a function written in C has none
+        return {}
+
+
+def _with_keywords(original: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Operands may go by NumPy's names for them, and any option may be given its default."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        parameters = _parameters(original) if kwargs else {}
+        for position, (name, parameter) in enumerate(parameters.items()):
+            default = parameter.default
+            if name not in kwargs or parameter.kind is parameter.POSITIONAL_ONLY:
+                continue
+            if default is parameter.empty and position == len(args):
+                args = *args, kwargs.pop(name)
+            elif default is kwargs[name] and position >= len(args):
+                del kwargs[name]
+        try:
+            return function(*args, **kwargs)
+        except TraceError as error:  # NumPy itself can do it, if they can be made concrete
+            error._blame = error._blame or tuple(blame(*args, *kwargs.values()))
+            raise
+
+    return call
 
 
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -118,9 +152,18 @@ def _at_least(ndim: int, x: Any) -> Any:
     return manipulation.reshape(x, (1,) * (ndim - len(shape)) + shape) if ndim > len(shape) else x
 
 
-def _hstack(tup: Any) -> Any:
+def _each_at_least(ndim: int, *arys: Any) -> Any:
+    results = tuple(_at_least(ndim, x) for x in arys)
+    return results[0] if len(results) == 1 else results
+
+
+def _vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return manipulation.concat([_at_least(2, operand(x)) for x in tup], dtype=dtype)
+
+
+def _hstack(tup: Any, *, dtype: Any = None) -> Any:
     arrays = [_at_least(1, operand(x)) for x in tup]
-    return manipulation.concat(arrays, int(bool(arrays) and arrays[0].ndim > 1))
+    return manipulation.concat(arrays, int(bool(arrays) and arrays[0].ndim > 1), dtype=dtype)
 
 
 def _column_stack(tup: Any) -> Any:
@@ -154,6 +197,21 @@ def _vdot(a: Any, b: Any, /) -> Any:
     return linear_algebra.vecdot(*(manipulation.reshape(operand(x), -1) for x in (a, b)))
 
 
+def _size(a: Any, axis: Any = None) -> int:
+    shape = shape_of(operand(a))
+    return math.prod(shape[n] for n in manipulation.axes_in(axis, len(shape)))
+
+
+def _linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False, **rest: Any
+) -> Any:
+    points = creation.linspace(start, stop, num, endpoint, **rest)
+    if not retstep:
+        return points
+    first, last = creation.linspace(start, stop, 2)
+    return points, (last - first) / (num - bool(endpoint)) if num > bool(endpoint) else math.nan
+
+
 def _add_at(a: Any, indices: Any, b: Any, /) -> None:
     indexing.add_at(viewable(a), indices, b)
 
@@ -167,11 +225,11 @@ _OF_ARRAYS: dict[str, Callable[..., Any]] = {
     "swapaxes": manipulation.swapaxes,
     "diagonal": manipulation.diagonal,
     "diag": _diag,
-    "atleast_1d": lambda x, /: _at_least(1, x),
-    "atleast_2d": lambda x, /: _at_least(2, x),
+    "atleast_1d": lambda *arys: _each_at_least(1, *arys),
+    "atleast_2d": lambda *arys: _each_at_least(2, *arys),
     "append": lambda arr, values, axis=None: manipulation.concat([arr, values], axis),
     "hstack": _hstack,
-    "vstack": lambda tup: manipulation.concat([_at_least(2, operand(x)) for x in tup]),
+    "vstack": _vstack,
     "column_stack": _column_stack,
     "amax": library.FUNCTIONS["max"],
     "amin": library.FUNCTIONS["min"],
@@ -181,7 +239,6 @@ _OF_ARRAYS: dict[str, Callable[..., Any]] = {
     "outer": _outer,
     "shape": lambda a: shape_of(operand(a)),
     "ndim": lambda a: len(shape_of(operand(a))),
-    "size": lambda a: math.prod(shape_of(operand(a))),
     "iterable": lambda y: not is_scalar(y) and np.iterable(y),
     **{
         name: written(f"numpy_extras.{name}")
@@ -190,6 +247,9 @@ _OF_ARRAYS: dict[str, Callable[..., Any]] = {
             *("kron", "pad", "partition", "argpartition", "unravel_index", "isin"),
         )
     },
+    "size": _size,
+    "eye": lambda N, M=None, *args, **kwargs: creation.eye(N, M, *args, **kwargs),
+    "linspace": _linspace,
 }
 _SPELLED = {name: _spelling(function) for name, function in _FUNCTIONS.items()}
 
@@ -198,16 +258,26 @@ def _multiply(a: Any, b: Any, /) -> Any:
     return multiply(a, b) if is_array(a) or is_array(b) else _SPELLED["multiply"](a, b)
 
 
+def _where(condition: Any, /, *choices: Any) -> Any:
+    if not choices:
+        raise indexing.varying_shape_error("where with one argument", blame(condition))
+    return _SPELLED["where"](condition, *choices)
+
+
 _NAMED: dict[str, Callable[..., Any]] = {
     **_SPELLED,
     **library.FUNCTIONS,
     **{name: keeping_order(function) for name, function in _OF_ARRAYS.items()},
+    **{name: function for name, function in NUMPY_ONLY.items() if hasattr(np, name)},
     "multiply": _multiply,
+    "where": _where,
     "real": lambda x, /: real(x) if is_array(x) else _SPELLED["real"](x),
 }
 
+_BY_ORIGINAL = {getattr(np, name): function for name, function in _NAMED.items()} | UFUNC_METHODS
+
 NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): _with_out(function) for name, function in _NAMED.items()},
+    **{op: _with_keywords(op, _with_out(function)) for op, function in _BY_ORIGINAL.items()},
     **{getattr(np.linalg, name): function for name, function in NUMPY_LINALG.items()},
     **{dtype.type: _constructor(dtype) for dtype in COMPUTED},
     np.add.at: _add_at,
