@@ -50,6 +50,10 @@ def _parameters(original: Any) -> dict[str, inspect.Parameter]:
         return {}
 
 
+def _is_same(default: Any, given: Any) -> bool:
+    return default is given or (isinstance(given, str) and default == given)
+
+
 def _with_keywords(original: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     """Operands may go by NumPy's names for them, and any option may be given its default."""
 
@@ -61,7 +65,7 @@ def _with_keywords(original: Any, function: Callable[..., Any]) -> Callable[...,
                 continue
             if default is parameter.empty and position == len(args):
                 args = *args, kwargs.pop(name)
-            elif default is kwargs[name] and position >= len(args):
+            elif position >= len(args) and _is_same(default, kwargs[name]):
                 del kwargs[name]
         try:
             return function(*args, **kwargs)
@@ -72,18 +76,29 @@ def _with_keywords(original: Any, function: Callable[..., Any]) -> Callable[...,
     return call
 
 
-def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_out(original: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        takes_mask = out is not None and isinstance(original, np.ufunc) and not original.signature
+        mask = kwargs.pop("where", True) if takes_mask else True
         result = function(*args, **kwargs)
         if out is None:
             return result
         outs = out if isinstance(out, tuple) else (out,)
         if isinstance(result, tuple):
-            return tuple(store_result(*pair) for pair in zip(outs, result, strict=True))
+            return tuple(_stored(*pair, mask) for pair in zip(outs, result, strict=True))
         (target,) = outs
-        return store_result(target, result)
+        return _stored(target, result, mask)
 
     return call
+
+
+def _stored(out: Any, result: Any, mask: Any) -> Any:
+    if mask is True:
+        return store_result(out, result)
+    if not kind_of_any(operand(mask)).is_bool:
+        raise TypeError("where= needs a mask of bools")
+    converted = store_result(manipulation.copied(out), result)
+    return store_result(out, _SPELLED["where"](mask, converted, out))
 
 
 def multiply(a: Any, b: Any, /) -> Any:
@@ -277,7 +292,7 @@ _NAMED: dict[str, Callable[..., Any]] = {
 _BY_ORIGINAL = {getattr(np, name): function for name, function in _NAMED.items()} | UFUNC_METHODS
 
 NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {
-    **{op: _with_keywords(op, _with_out(function)) for op, function in _BY_ORIGINAL.items()},
+    **{op: _with_keywords(op, _with_out(op, function)) for op, function in _BY_ORIGINAL.items()},
     **{getattr(np.linalg, name): function for name, function in NUMPY_LINALG.items()},
     **{dtype.type: _constructor(dtype) for dtype in COMPUTED},
     np.add.at: _add_at,

@@ -47,7 +47,9 @@ def _neutral(name: str, x: Any) -> Any:
     dtype = kind_of_any(x).dtype
     if name not in ("max", "min") or dtype == BOOL:
         return dtype.type(name in ("prod", "all", "min"))
-    ends = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    ends = (
+        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
     return dtype.type(ends[name == "min"])
 
 

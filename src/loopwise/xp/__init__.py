@@ -2,7 +2,7 @@
 
 They follow NumPy, except that Python numbers give a Python number, so a constant such as
 `xp.sqrt(2.0)` does not widen float32. `cbrt`, `erf`, `erfc`, `exp2`, `fmod`, `frexp`, `gamma`,
-`ldexp`, `lgamma`, `trace` and `at` go beyond the standard.
+`ldexp`, `lgamma`, `einsum`, `trace` and `at` go beyond the standard.
 """
 
 import math as _math
@@ -16,6 +16,8 @@ from loopwise.xp._dispatch import elementwise as _elementwise
 from loopwise.xp._dispatch import on_arrays as _on_arrays
 from loopwise.xp._inspection import __array_api_version__ as __array_api_version__
 from loopwise.xp._inspection import __array_namespace_info__ as __array_namespace_info__
+from loopwise.xp._varying import repeating as _repeating
+from loopwise.xp._varying import through_numpy as _through_numpy
 
 e, pi, inf, nan = _math.e, _math.pi, _math.inf, _math.nan
 newaxis = None
@@ -44,9 +46,11 @@ astype = _on_arrays("astype")
 empty = _on_arrays("empty")
 empty_like = _on_arrays("empty_like")
 eye = _on_arrays("eye")
+from_dlpack = _on_arrays("from_dlpack")
 full = _on_arrays("full")
 full_like = _on_arrays("full_like")
 linspace = _on_arrays("linspace")
+meshgrid = _on_arrays("meshgrid")
 ones = _on_arrays("ones")
 ones_like = _on_arrays("ones_like")
 tril = _on_arrays("tril")
@@ -62,11 +66,14 @@ flip = _on_arrays("flip")
 matrix_transpose = _on_arrays("matrix_transpose")
 moveaxis = _on_arrays("moveaxis")
 permute_dims = _on_arrays("permute_dims")
+repeat = _repeating()
 reshape = _on_arrays("reshape")
 roll = _on_arrays("roll")
 squeeze = _on_arrays("squeeze")
 stack = _on_arrays("stack")
 take = _on_arrays("take")
+take_along_axis = _on_arrays("take_along_axis")
+tile = _on_arrays("tile")
 unstack = _on_arrays("unstack")
 
 all = _on_arrays("all")
@@ -82,7 +89,22 @@ std = _on_arrays("std")
 sum = _on_arrays("sum")
 var = _on_arrays("var")
 
+argsort = _on_arrays("argsort")
+cumulative_prod = _on_arrays("cumulative_prod")
+cumulative_sum = _on_arrays("cumulative_sum")
+diff = _on_arrays("diff")
+searchsorted = _on_arrays("searchsorted")
+sort = _on_arrays("sort")
+
+nonzero = _through_numpy("nonzero")
+unique_all = _through_numpy("unique_all")
+unique_counts = _through_numpy("unique_counts")
+unique_inverse = _through_numpy("unique_inverse")
+unique_values = _through_numpy("unique_values")
+
+einsum = _on_arrays("einsum")
 matmul = _on_arrays("matmul")
+tensordot = _on_arrays("tensordot")
 trace = _on_arrays("trace")
 vecdot = _on_arrays("vecdot")
 

@@ -18,6 +18,7 @@ from loopwise._trace.numpy_spellings import multiply, real
 from loopwise._trace.scalars import is_scalar
 from loopwise._trees import Structure, flatten
 from loopwise.xp import _descriptions
+from loopwise.xp._in_numpy import IN_NUMPY
 
 Implementation = Callable[..., Any]
 
@@ -71,6 +72,7 @@ def _on_scalars_too(name: str) -> Implementation:
 
 
 _IN_NUMPY: dict[str, Implementation] = {
+    **IN_NUMPY,
     **{name: _on_scalars_too(name) for name in ("asarray", "zeros_like", "ones_like", "full_like")},
     "astype": _astype,
     "expand_dims": lambda x, /, axis=0: np.expand_dims(x, axis),

@@ -94,7 +94,9 @@ def _at_end(y: Any, near: Any, far: Any) -> Any:
     return weights[0] * y[..., :1] + weights[1] * y[..., 1:2] + weights[2] * y[..., 2:3]
 
 
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
     x, xp, fp = (nx.asarray(each, np.float64) for each in (x, xp, fp))
     if nx.ndim(xp) != 1 or nx.shape(xp) != nx.shape(fp) or not xp.size:
         raise ValueError("xp and fp must be vectors of one length, with at least one entry")

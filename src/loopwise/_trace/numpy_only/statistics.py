@@ -114,7 +114,9 @@ def quantile(
     part = nx.astype(place - nx.floor(place), nx.result_type(q, a) if is_float(a) else np.float64)
     part = nx.reshape(part, (*nx.shape(q), *[1] * (ranked.ndim - 1)))
     rise = nx.subtract(high, low)
-    between = nx.where(part < 0.5, low + nx.multiply(rise, part), high - nx.multiply(rise, 1 - part))
+    between = nx.where(
+        part < 0.5, low + nx.multiply(rise, part), high - nx.multiply(rise, 1 - part)
+    )
     return _unless_nan(ranked, between)
 
 
