@@ -65,11 +65,11 @@ def test_docstring(documented):
 
 
 def test_manual_lists_every_function():
-    from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
-
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "functions.md").read_text("utf-8")))
-    names = {name for name in vars(xp) if name[0] != "_"} | {f.__name__ for f in NUMPY_SPELLINGS}
-    assert names - listed == set()
+    page = (ROOT / "docs" / "functions.md").read_text("utf-8")
+    tool = runpy.run_path(str(ROOT / "tools" / "list_functions.py"))
+    assert tool["updated"](page) == page, "run tools/list_functions.py"
+    by_hand = set(re.findall(r"`(\w+)`", page.partition(tool["START"])[0]))
+    assert {name for name in vars(xp) if name[0] != "_"} - by_hand == set()
 
 
 def test_kepler_example(capsys):

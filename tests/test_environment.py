@@ -72,19 +72,19 @@ def test_environment_belongs_to_its_thread_or_task():
 
 
 def test_register_adds_and_overrides_for_that_environment_alone(backend):
-    step = lw.elementwise(lambda x: np.heaviside(x, 0.5), backend=backend)
+    common = lw.elementwise(lambda n: np.gcd(n, 6), backend=backend)
     sine = lw.elementwise(lambda x: math.sin(x), backend=backend)
     assert sine(0.0) == 0
     with lw.Environment() as env:
-        env.register(np.heaviside, lambda x, middle: middle if x == 0 else float(x > 0))
-        assert step([-1.0, 0.0, 1.0]).tolist() == [0, 0.5, 1]
+        env.register(np.gcd, math.gcd)
+        assert common([4, 5, 9]).tolist() == [2, 1, 3]
         for value in (7.0, 8.0):
             env.register(math.sin, lambda x: x + value)
             with lw.Environment():
                 assert sine(0.0) == value
     assert sine(0.0) == 0
-    with pytest.raises(lw.TraceError, match="heaviside"):
-        step(1.0)
+    with pytest.raises(lw.TraceError, match="gcd"):
+        common(1)
 
 
 def test_override_can_call_the_original():
@@ -96,10 +96,10 @@ def test_override_can_call_the_original():
 def test_dispatch():
     with lw.Environment() as env:
         assert env.dispatch(math.hypot, 3, 4) == 5
-        with pytest.raises(NotImplementedError, match=r"heaviside.*env.register"):
-            env.dispatch(np.heaviside, 1, 0)
-        env.register(np.heaviside, max)
-        assert env.dispatch(np.heaviside, 1, 3) == 3
+        with pytest.raises(NotImplementedError, match=r"gcd.*env.register"):
+            env.dispatch(np.gcd, 1, 0)
+        env.register(np.gcd, max)
+        assert env.dispatch(np.gcd, 1, 3) == 3
         with pytest.raises(TypeError, match="implementation must be callable"):
             env.register(abs, 3)
 

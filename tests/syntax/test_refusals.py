@@ -184,7 +184,7 @@ def goes_complex(x):
 
 
 def calls_an_unknown_function(x):
-    return np.heaviside(x, 0.5)
+    return np.spacing(x)
 
 
 def formats(x):
@@ -243,7 +243,7 @@ def leaks_through_a_closure(x):
         (list_of_traced_length, "range(int(x))", "number of items"),
         (filters_a_list, "if v > 0", "filter depends on a traced value"),
         (goes_complex, "1j", "not a complex"),
-        (calls_an_unknown_function, "heaviside", "heaviside cannot take traced(.|\n)*register"),
+        (calls_an_unknown_function, "spacing", "spacing cannot take traced(.|\n)*register"),
         (formats, 'f"{x}"', "message of an exception"),
         (yields, "halves()", "generator"),
         (leaks_through_a_closure, "lambda: v", "outside the branch"),

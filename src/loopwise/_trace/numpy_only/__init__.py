@@ -34,9 +34,10 @@ UFUNC_METHODS: dict[Any, Implementation] = {
     for method, function in lazily("numpy_only.ufunc_methods", "reduce accumulate outer").items()
     for name in (f"{_FOLDING} {_PAIRING}" if method == "outer" else _FOLDING).split()
 }
-NUMPY_ONLY: dict[str, Implementation] = {
+NUMPY_VARYING = {
     **refused("unique argwhere flatnonzero extract compress bincount trim_zeros"),
     **refused("union1d intersect1d setdiff1d setxor1d"),
 }
+NUMPY_ONLY = dict(NUMPY_VARYING)
 for _module, _names in _MODULES.items():
     NUMPY_ONLY |= lazily(f"numpy_only.{_module}", _names)
