@@ -9,6 +9,7 @@ from loopwise._codegen.lowering.arrays import Array, View
 from loopwise._codegen.lowering.fills import without_idle_fills
 from loopwise._codegen.lowering.guards import unguarded
 from loopwise._codegen.lowering.hoisting import hoist
+from loopwise._codegen.lowering.pressure import depth_first
 from loopwise._codegen.lowering.regions import Lowering
 from loopwise._codegen.lowering.repeats import with_repeats_in_loops
 from loopwise._codegen.lowering.unrolling import unroll
@@ -78,4 +79,4 @@ def expand(body: Region) -> Region:
     """Leave only the primitives that CPUs have instructions for."""
     body = sink(unguarded(carry_repeats(body)))
     compose = functools.partial(composition, by_reciprocal=reciprocal_quotients(body))
-    return hoist(prune(simplify(body, expand=compose)))
+    return depth_first(hoist(prune(simplify(body, expand=compose))))
