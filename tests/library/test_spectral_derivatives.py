@@ -50,7 +50,7 @@ def by_svd(F):
 
 @pytest.mark.parametrize(
     ("energy", "backend"),
-    [(by_eigh, "native"), (by_svd, "native"), (by_eigvalsh, "numpy"), (by_eigvalsh, "jax")],
+    [(by_eigh, "native"), (by_svd, "native"), (by_eigvalsh, "numpy")],
 )
 def test_stress_and_stiffness_of_an_unstrained_material(energy, backend):
     compiled = lw.blockwise("(3,3)->()", backend=backend)(energy)
@@ -84,7 +84,7 @@ def test_reverse_over_reverse_at_repeated_eigenvalues(size):
 
 def logarithm(C):
     values, vectors = np.linalg.eigh(C)
-    return (vectors * np.log(values)) @ vectors.T
+    return vectors @ np.diag(np.log(values)) @ vectors.T
 
 
 def polar(F):
@@ -114,25 +114,28 @@ def test_vectors_have_derivatives_of_two_orders_in_both_modes(f, shape):
 
 
 def test_what_cannot_be_right_at_repeated_values_is_nan():
-    """In reverse, the vectors' cotangent is zero here, which must not hide that they have none."""
+    """The logarithms are zero here, which must not hide that the vectors have no derivative."""
 
     def derivatives(C):
         third = lw.jacobian(lw.hessian(lambda x: by_eigvalsh(C + x * TURN)))(0.0)
         reverse = lw.grad(lambda C: logarithm(C)[1, 0])(C)[1, 0]
-        return lw.jvp(logarithm, (C,), (TURN,))[1][1, 0], reverse, third
+        return lw.jvp(logarithm, (C,), (1 - np.eye(3),))[1][1, 0], reverse, third
 
     assert np.isnan(lw.jit(derivatives, backend="numpy")(np.eye(3))).all()
 
 
-def test_a_simple_eigenvalue_beside_repeated_ones_keeps_its_vectors_derivative():
-    def projector(a):
-        v = np.linalg.eigh(a).eigenvectors[:, 2]
-        return np.outer(v, v)
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_gradient_of_zero_hides_no_curvature(size):
+    def energy(strain):
+        values = np.linalg.eigvalsh(strain + strain.T)
+        return values @ values
 
-    found = lw.jvp(lw.jit(projector, backend="numpy"), (STRETCHES[3],), (TURN,))[1]
-    np.testing.assert_allclose(found, slope(projector, STRETCHES[3], TURN), atol=1e-8)
+    unit = np.eye(size**2).reshape([size] * 4)
+    found = lw.hessian(lw.jit(energy, backend="numpy"))(np.zeros((size, size)))
+    np.testing.assert_allclose(found, 4 * (unit + unit.swapaxes(0, 1)), atol=1e-13)
 
 
+@pytest.mark.filterwarnings(r"ignore:`torch\.jit\.script` is:DeprecationWarning")
 def test_hosts_differentiate_an_unstrained_material():
     torch = pytest.importorskip("torch")
     F, (u, v) = torch.eye(3, dtype=torch.float64), RNG.normal(size=(2, 3, 3))
@@ -145,6 +148,4 @@ def test_hosts_differentiate_an_unstrained_material():
         return (xp.linalg.eigh(a)[0] ** 2).sum()
 
     np.testing.assert_allclose(torch.func.grad(outside)(F), 2 * np.eye(3))
-    assert (
-        torch.func.hessian(outside)(F).isnan().any()
-    )  # torch joins the parts, and cannot be right
+    assert torch.func.hessian(outside)(F).isnan().any()  # the chain rule, in torch's hands

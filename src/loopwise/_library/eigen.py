@@ -34,8 +34,16 @@ def _with_vectors(a: Any) -> tuple[Any, ...]:
 
 
 def _values(a: Any) -> Any:
-    return spectral.values_of(a, _only_values, spectral.eigenpairs) if len(a) else np.sum(a, axis=0)
+    return (
+        spectral.values_of(a, method=_only_values, with_frames=spectral.eigenpairs)
+        if len(a)
+        else np.sum(a, axis=0)
+    )
 
 
 def _only_values(a: Any) -> tuple[Any, ...]:
-    return toolkit.factorised("eigvalsh", lambda a: jacobi.symmetric(a)[0], a)
+    return toolkit.factorised("eigvalsh", _by_rotations, a)
+
+
+def _by_rotations(a: Any) -> Any:
+    return jacobi.symmetric(a)[0]

@@ -34,24 +34,34 @@ def svdvals(x: Any, /) -> Any:
     tall = a.mT if rows < columns else a
     if not tall.shape[-1]:
         return np.sum(tall, axis=-2)
-    return toolkit.on_cores(lambda a: spectral.values_of(a, _only_values, _reduced), [2], tall)
+    return toolkit.on_cores(
+        lambda a: spectral.values_of(a, method=_only_values, with_frames=_reduced), [2], tall
+    )
 
 
 def _only_values(a: Any) -> tuple[Any, ...]:
-    return toolkit.factorised("svdvals", lambda a: jacobi.orthogonalised(a)[0], a)
+    return toolkit.factorised("svdvals", _by_rotations, a)
+
+
+def _by_rotations(a: Any) -> Any:
+    return jacobi.orthogonalised(a)[0]
 
 
 def _reduced(a: Any) -> tuple[Any, ...]:
-    u, s, vh = toolkit.factorised("svd", lambda a: _factors(a, "reduced"), a)
+    u, s, vh = toolkit.factorised("svd", _factors, a)
     return s, u, vh.T
 
 
 def _full(a: Any) -> tuple[Any, ...]:
-    u, s, vh = toolkit.factorised("svd_full", lambda a: _factors(a, "complete"), a)
+    u, s, vh = toolkit.factorised("svd_full", _complete_factors, a)
     return s, u, vh.T
 
 
-def _factors(a: Any, mode: Any) -> tuple[Any, Any, Any]:
+def _complete_factors(a: Any) -> tuple[Any, Any, Any]:
+    return _factors(a, "complete")
+
+
+def _factors(a: Any, mode: Any = "reduced") -> tuple[Any, Any, Any]:
     """QR gives unit vectors for zero singular values too, and completes the basis."""
     s, columns, v = jacobi.orthogonalised(a)
     u, r = np.linalg.qr(columns, mode)

@@ -4,6 +4,10 @@ A `method` gives the values of a matrix and then its *frames*, whose columns are
 for a symmetric matrix, or the left and the right one for a matrix that is not wide. Seen in its
 frames, a change of the matrix moves the values by its diagonal, and turns each pair of vectors by
 their entry over the gap between their values.
+
+Where a gap is zero, the frames have no derivative. A NaN tangent alone would not say so, since a
+factor of zero hides it, and the term that is lost is just that factor over the gap. So the rule
+also spoils the outputs themselves, and in reverse the input's whole cotangent.
 """
 
 from collections.abc import Callable
@@ -11,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._api.rules.stop import stop_gradient
+from loopwise._api.rules.custom import custom_jvp
 from loopwise._library import jacobi, toolkit
 
 Method = Callable[[Any], tuple[Any, ...]]
@@ -23,70 +27,74 @@ def eigenpairs(a: Any) -> tuple[Any, ...]:
     return toolkit.factorised("eigh", jacobi.symmetric, a)
 
 
-def values_of(a: Any, method: Method, with_frames: Method) -> Any:
-    """`method` need give no frames."""
-    return _decomposed(a, method=method, with_frames=with_frames)[0]
-
-
 def decomposition(a: Any, method: Method) -> tuple[Any, ...]:
-    values, *frames = _decomposed(a, method=method, with_frames=method)
-    return values, *_shown(a, values, *stop_gradient(frames))
+    return values_of(a, method=method, with_frames=method), *_shown(a, method=method)[1:]
 
 
 @toolkit.directional
-def _decomposed(a: Any, *, method: Method, with_frames: Method) -> tuple[Any, ...]:
+def values_of(a: Any, *, method: Method, with_frames: Method) -> Any:
+    """Here `method` need give no frames."""
+    return method(a)[0]
+
+
+@values_of.defjvp
+def _in_any_basis(primals: Any, tangents: Any, *, method: Method, with_frames: Method) -> Any:
+    values, *frames = _hidden(*primals, method=with_frames)
+    # This adds zero, until a second derivative spoils the values.
+    return values, _value_changes(_spoilt(0 * np.sum(values), *tangents), frames)
+
+
+@values_of.defdirectional
+def _values_along(primals: Any, tangents: Any, *, method: Method, with_frames: Method) -> Any:
+    values, *frames = _hidden(*primals, method=with_frames)
+    frames = _smooth_basis(tangents[0], frames, _clusters(values))
+    return values, _value_changes(tangents[0], frames)
+
+
+@toolkit.directional
+def _hidden(a: Any, *, method: Method) -> tuple[Any, ...]:
     """These frames only serve the values' derivatives, so any basis of a cluster will do."""
     return method(a)
 
 
-@_decomposed.defjvp
-def _by_chain_rule(primals: Any, tangents: Any, *, method: Method, with_frames: Method) -> Any:
-    values, *frames = _decomposed(*primals, method=with_frames, with_frames=with_frames)
-    moves = _value_changes(tangents[0], frames)
-    if method is not with_frames:
-        return (values,), (moves,)
-    turns = _frame_changes(tangents[0], values, frames, _are_close(values))
-    return (values, *frames), (moves, *turns)
+@_hidden.defjvp
+def _unless_close(primals: Any, tangents: Any, *, method: Method) -> Any:
+    parts = _hidden(*primals, method=method)
+    return _changes(tangents[0], parts, _are_close(parts[0]))
 
 
-@_decomposed.defdirectional
-def _in_smooth_basis(primals: Any, tangents: Any, *, method: Method, with_frames: Method) -> Any:
-    """In each cluster, take the basis in which the change is diagonal."""
-    values, *frames = _decomposed(*primals, method=with_frames, with_frames=with_frames)
-    size, change = len(values), tangents[0]
-    close = _are_close(values)
-    starts = np.concat([np.zeros(1, bool), ~np.diagonal(close, 1)])
-    cluster = np.sum(starts & (np.arange(size) <= np.arange(size)[:, None]), axis=1)
-    together = cluster == cluster[:, None]
-    seen = _seen(change, frames)
-    blocks = np.where(together, seen + seen.T, 0)
-    blocks = blocks / np.maximum(np.max(np.abs(blocks)), np.finfo(values.dtype).tiny)
-    apart = np.diag(4 * size * cluster.astype(values.dtype))  # keeps the clusters in order
-    rotation = eigenpairs(blocks + apart)[1]
-    frames = [np.concat([x[:, :size] @ rotation, x[:, size:]], axis=1) for x in frames]
-    moves = _value_changes(change, frames)
-    if method is not with_frames:
-        return (values,), (moves,)
-    turns = _frame_changes(change, values, frames, together, is_diagonal=True)
-    return (values, *frames), (moves, *turns)
+@_hidden.defdirectional
+def _frames_along(primals: Any, tangents: Any, *, method: Method) -> Any:
+    values, *frames = _hidden(*primals, method=method)
+    cluster = _clusters(values)
+    parts = values, *_smooth_basis(tangents[0], frames, cluster)
+    return _changes(tangents[0], parts, cluster == cluster[:, None], is_diagonal=True)
 
 
-@toolkit.directional
-def _shown(a: Any, values: Any, *frames: Any) -> tuple[Any, ...]:
+@custom_jvp
+def _shown(a: Any, *, method: Method) -> tuple[Any, ...]:
     """The frames as the user gets them, who may depend on the basis."""
-    return frames
+    return method(a)
 
 
 @_shown.defjvp
-def _unless_repeated(primals: Any, tangents: Any) -> Any:
-    frames, values = _shown(*primals), primals[1]
-    return frames, _frame_changes(tangents[0], values, frames, _gaps(values) <= _noise(values))
+def _unless_repeated(primals: Any, tangents: Any, *, method: Method) -> Any:
+    parts = _shown(*primals, method=method)
+    return _changes(tangents[0], parts, _gaps(parts[0]) <= _noise(parts[0]))
 
 
-@_shown.defdirectional
-def _unless_turned(primals: Any, tangents: Any) -> Any:
-    frames, values = _shown(*primals), primals[1]
-    return frames, _frame_changes(tangents[0], values, frames, _are_close(values))
+@toolkit.linear
+def _spoilt(taint: Any, change: Any) -> Any:
+    """`taint` is 0 or NaN. No zero hides it, in either mode."""
+    return change + taint
+
+
+@_spoilt.defjvp
+def _spoilt_change(primals: Any, tangents: Any) -> Any:
+    return _spoilt(*primals), _spoilt(primals[0], tangents[0] + tangents[1])
+
+
+_spoilt.deftranspose(_spoilt)
 
 
 def _gaps(values: Any) -> Any:
@@ -103,6 +111,22 @@ def _are_close(values: Any) -> Any:
     return _gaps(values) <= np.sqrt(np.finfo(values.dtype).eps) * smaller + _noise(values)
 
 
+def _clusters(values: Any) -> Any:
+    """For each value, the number of its run of close ones."""
+    gaps = ~np.diagonal(_are_close(values), 1)
+    return np.sum(gaps & (np.arange(len(gaps)) < np.arange(len(values))[:, None]), axis=1)
+
+
+def _smooth_basis(change: Any, frames: Any, cluster: Any) -> list[Any]:
+    """In each cluster, the basis in which the change is diagonal."""
+    size, seen = len(cluster), _seen(change, frames)
+    blocks = np.where(cluster == cluster[:, None], seen + seen.T, 0)
+    blocks = blocks / np.maximum(np.max(np.abs(blocks)), np.finfo(blocks.dtype).tiny)
+    apart = np.diag(4 * size * cluster.astype(blocks.dtype))  # keeps the clusters in order
+    rotation = eigenpairs(blocks + apart)[1]
+    return [np.concat([x[:, :size] @ rotation, x[:, size:]], axis=1) for x in frames]
+
+
 def _seen(change: Any, frames: Any) -> Any:
     return frames[0][:, : change.shape[1]].T @ (change @ frames[-1])
 
@@ -115,27 +139,33 @@ def _inverse(x: Any, is_left_out: Any) -> Any:
     return np.where(is_left_out, 0, 1 / np.where(is_left_out, 1, x))
 
 
-def _frame_changes(
-    change: Any, values: Any, frames: Any, together: Any, is_diagonal: bool = False
-) -> tuple[Any, ...]:
-    """The vectors of values that are `together` get NaN, unless the change is diagonal there."""
-    size, seen = len(values), _seen(change, frames)
-    own = np.eye(size, dtype=bool)
-    is_sound = ~np.any(together & ~own & (not is_diagonal), axis=0)
-    turn = (seen + seen.T) * (_inverse(values - values[:, None], together | own) / 2)
-    if len(frames) == 1:
-        return (toolkit.nan_unless(is_sound, frames[0] @ turn),)
+def _changes(change: Any, parts: Any, together: Any, is_diagonal: bool = False) -> Any:
+    """A rule's results. Values that are `together` spoil them, unless the change is diagonal."""
+    values, *frames = parts
+    (rows, size), is_singular = change.shape, len(frames) == 2
+    is_unsound = False if is_diagonal else np.count_nonzero(together) > size
+    if is_singular:  # zero singular values meet one another, and the rows beyond the square
+        is_unsound |= np.count_nonzero(values <= _noise(values)) > int(rows == size)
+    taint = np.where(is_unsound, np.nan, 0).astype(values.dtype)
+    change = _spoilt(taint, change)
 
-    left, rest, right = frames[0][:, :size], frames[0][:, size:], frames[1]
-    sums, is_zero = values + values[:, None], values <= _noise(values)
-    spin = (seen - seen.T) * (_inverse(sums, own | (sums == 0)) / 2)
-    is_sound &= ~np.any(is_zero & is_zero[:, None] & ~own, axis=0)
-    of_left, of_right = left @ (turn + spin), right @ (turn - spin)
+    seen = _seen(change, frames)
+    turn = (seen + seen.T) * (_inverse(values - values[:, None], together) / 2)
+    if is_singular:
+        turns = _singular_turns(change, seen, turn, values, *frames)
+    else:
+        turns = [frames[0] @ turn]
+    moves = [np.diagonal(seen), *turns]
+    return tuple([x + taint for x in parts]), tuple([_spoilt(taint, x) for x in moves])
+
+
+def _singular_turns(change: Any, seen: Any, turn: Any, values: Any, u: Any, v: Any) -> list[Any]:
+    size = len(values)
+    left, rest = u[:, :size], u[:, size:]
+    spin = (seen - seen.T) * (_inverse(values + values[:, None], np.eye(size, dtype=bool)) / 2)
+    of_left = left @ (turn + spin)
     if len(left) > size:
-        outside = (change @ right - left @ seen) * _inverse(values, is_zero)
-        of_left = toolkit.nan_unless(~is_zero, of_left + outside)
+        outside = (change @ v - left @ seen) / values
         # The columns that only complete the basis move no more than they must.
-        of_rest = toolkit.nan_unless(~np.any(is_zero), -left @ (outside.T @ rest))
-        of_left = np.concat([toolkit.nan_unless(is_sound, of_left), of_rest], axis=1)
-        return of_left, toolkit.nan_unless(is_sound, of_right)
-    return toolkit.nan_unless(is_sound, of_left), toolkit.nan_unless(is_sound, of_right)
+        of_left = np.concat([of_left + outside, -left @ (outside.T @ rest)], axis=1)
+    return [of_left, v @ (turn - spin)]

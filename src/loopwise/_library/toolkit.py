@@ -1,23 +1,22 @@
 """What the library's functions need of the compiler. Python runs these, uninterpreted."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from loopwise._api.maps import over_batch
 from loopwise._api.regions import call_on_copies, trace_region
 from loopwise._api.rules.custom import custom_jvp
 from loopwise._api.rules.definitions import Arguments, Definition
-from loopwise._ir.ops import primitives as op
+from loopwise._ir.graph import Region
 from loopwise._ir.ops.structured import Call
 from loopwise._syntax.session import current
 from loopwise._trace import shaping
-from loopwise._trace.builder import emit
 from loopwise._trace.values import from_graph, graph_value, operand, shape_of
-from loopwise._transforms.jvp import inline
+from loopwise._transforms import tidy
 from loopwise._transforms.reverse.residuals import unchecked
 
-_LARGEST_IN_LANES = 16
+_LARGEST_IN_LANES = 12
 
 
 def is_large(matrix: Any) -> bool:
@@ -40,17 +39,28 @@ def on_cores(function: Callable[..., Any], ranks: Sequence[int], *arrays: Any) -
 def routine(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any, ...]:
     """Call `function`, in whose place a backend may run its library's routine of this name."""
     given = [operand(x) for x in arrays]
-    body = unchecked(trace_region(name, functools.partial(_called, function), given).region)
+    body = _body_of(name, function, given)
     call = Call(inputs=list(map(graph_value, given)), name=name, body=body, routine=name)
     return tuple(map(from_graph, current().append(call)))
 
 
 def factorised(name: str, function: Callable[..., Any], matrix: Any) -> tuple[Any, ...]:
     """A `routine` for a large matrix, and the same steps in place for a small one."""
-    if is_large(matrix):
-        return routine(name, function, matrix)
-    body = unchecked(trace_region(name, functools.partial(_called, function), [matrix]).region)
-    return tuple(map(from_graph, inline(body, [graph_value(matrix)])))
+    value = graph_value(matrix)
+    key = function, value.type, current().options.fast_math
+    if key not in _TRACED:
+        _TRACED[key] = tidy(_body_of(name, function, [matrix]))
+    tag = name if is_large(matrix) else None
+    call = Call(inputs=[value], name=name, body=_TRACED[key], routine=tag)
+    return tuple(map(from_graph, current().append(call)))
+
+
+# Each use traces its rules, which need the same factorisation several times.
+_TRACED: dict[Hashable, Region] = {}
+
+
+def _body_of(name: str, function: Callable[..., Any], arrays: Sequence[Any]) -> Region:
+    return unchecked(trace_region(name, functools.partial(_called, function), arrays).region)
 
 
 class linear(custom_jvp):  # noqa: N801
@@ -89,8 +99,3 @@ class directional(custom_jvp):  # noqa: N801
         definition.rule.directional = self._region_of(
             self._directional, arguments.kwargs, definition.body, arguments
         )
-
-
-def nan_unless(condition: Any, tangent: Any) -> Any:
-    """NaN in every derivative that might need it, even one whose cotangent here is zero."""
-    return from_graph(emit(op.nan_unless, graph_value(condition), graph_value(tangent)))

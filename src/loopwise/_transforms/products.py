@@ -21,6 +21,8 @@ def guarded_product(a_type: Type, b_type: Type) -> Region:
     columns, leading = b_type.sizes[-1], arrays.whole(tuple(stack))
 
     def product(a: Value, b: Value) -> list[Value]:
+        if not inner:
+            return [shaping.matmul(a, b)]
         if inner == 1:
             return [emit(op.weigh, a, b)]
         if rows * inner * columns <= _FEW_PRODUCTS and inner <= _FEW_TERMS:

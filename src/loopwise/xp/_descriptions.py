@@ -119,7 +119,10 @@ XP: dict[str, tuple[str, str]] = {
     "arange": (f"start, /, stop=None, step=1, {_NEW}", "Steps from `start` to short of `stop`."),
     "asarray": (f"obj, /, {_NEW}, copy=None", "An array made of an array, a number or lists."),
     "astype": ("x, dtype, /, *, copy=True, device=None", "`x`, converted to `dtype`."),
-    "eye": ("n_rows, n_cols=None, /, *, k=0, dtype=None, device=None", "A matrix with ones on diagonal `k`."),
+    "eye": (
+        "n_rows, n_cols=None, /, *, k=0, dtype=None, device=None",
+        "A matrix with ones on diagonal `k`.",
+    ),
     "from_dlpack": ("x, /, *, device=None, copy=None", "An array of any object with DLPack."),
     "full": (f"shape, fill_value, {_NEW}", "An array filled with one value."),
     "full_like": (f"x, /, fill_value, {_NEW}", "One value, with the shape and dtype of `x`."),
@@ -134,7 +137,10 @@ XP: dict[str, tuple[str, str]] = {
     "flip": ("x, /, *, axis=None", "A view that is reversed along these axes, or along all."),
     "moveaxis": ("x, source, destination, /", "A view with some axes moved to other places."),
     "permute_dims": ("x, /, axes", "A view with its axes in this order."),
-    "repeat": ("x, repeats, /, *, axis=None", "Each entry, as many times as the concrete `repeats`."),
+    "repeat": (
+        "x, repeats, /, *, axis=None",
+        "Each entry, as many times as the concrete `repeats`.",
+    ),
     "reshape": ("x, /, shape, *, copy=None", "The same entries in a shape, which may hold one -1."),
     "roll": ("x, /, shift, *, axis=None", "The entries moved along, with the last coming first."),
     "squeeze": ("x, /, axis", "A view without these axes, which must have length 1."),

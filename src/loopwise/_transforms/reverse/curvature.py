@@ -19,7 +19,7 @@ from loopwise._trace import shaping
 from loopwise._trace.builder import active, emit
 from loopwise._trace.scalars import cast
 from loopwise._transforms import structures, tidy
-from loopwise._transforms.jvp import Direction, Pushed, push_forward
+from loopwise._transforms.jvp import Direction, Pushed, inline, push_forward
 from loopwise._transforms.reverse.residuals import unchecked
 from loopwise._transforms.tangents import Tangent, is_float, or_zero, plus
 
@@ -89,8 +89,9 @@ class _Gradient:
 
 
 def _push(body: Region, inputs: Values, directions: Sequence[Direction]) -> Pushed:
-    """The chain rule is far cheaper, so it goes first."""
-    results, pushed = push_forward(body, inputs, directions)
+    """The chain rule is cheaper, so it goes first. Where it fails, it spoils its results too."""
+    results = inline(body, inputs)
+    _, pushed = push_forward(unchecked(body), inputs, directions)
     used = [d for d, tangents in enumerate(pushed) if any(tangents)]
     slots = [(d, n) for d in used for n, tangent in enumerate(pushed[d]) if tangent]
     found = [or_zero(pushed[d][n], results[n].type) for d, n in slots]
