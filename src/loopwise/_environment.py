@@ -192,6 +192,8 @@ def _standard_registry(module: str) -> Mapping[Any, Implementation]:
 
 def describe(op: object) -> str:
     """A callable's name, for messages."""
+    if type(owner := getattr(op, "__self__", None)).__name__ == "ufunc":
+        return f"{describe(owner)}.{getattr(op, '__name__', '')}"
     name = getattr(op, "__qualname__", None) or getattr(op, "__name__", None)
     if not isinstance(name, str):
         return f"a {type(op).__name__} object"

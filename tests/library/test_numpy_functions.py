@@ -1,6 +1,7 @@
 """NumPy's spellings on traced values, against NumPy, and their derivatives against differences."""
 
 import math
+import re
 import warnings
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 
 import loopwise as lw
 from array_cases import differences
-from support import assert_same_arrays
+from loopwise import xp
+from support import assert_matches_python, assert_same_arrays
 
 INF, NAN = math.inf, math.nan
 V = np.array([1.5, -2.0, 0.25])
@@ -24,6 +26,7 @@ def running_totals(v, m, t, odd, long):
         *(np.cumsum(t), t.cumsum(1), np.cumprod(a=m, axis=0), n.cumsum(-1), np.cumsum(v[0])),
         *(np.cumsum(n, 0, np.int8), (t > 0).cumsum(2), np.cumprod(t > -3, 1, bool), odd.cumsum()),
         *(long.cumsum(1), long.T.cumprod(0), np.cumsum(t[:0], 1), np.cumprod(v[:0])),
+        *(np.cumsum(n), np.cumprod(n, dtype=np.int16), np.cumsum(long > 0, 1)),
         *(np.cumulative_sum(v, include_initial=True), np.diff(t, 2), np.diff(m > 0, axis=0)),
         *(
             np.diff(v, prepend=0, append=v),
@@ -68,6 +71,7 @@ def statistics(v, m, t, odd, long):
         ),
         *(np.average(t, (2, 0), t[:, 0].T, keepdims=True), np.average(single, 1, returned=True)),
         *(np.nanprod(odd[[1, 3, 6]]), np.nanvar(odd[[1, 3, 8]], ddof=1), np.nanstd(n, 1)),
+        *(np.corrcoef(m), np.corrcoef(v, m[0]), np.corrcoef(v), np.corrcoef(long.T, rowvar=False)),
         *(np.nanvar(odd[:2], ddof=1), np.std(a=t, ddof=1, axis=0), np.sum(a=t, out=None)),
     ]
 
@@ -163,6 +167,8 @@ def assembly(v, m, t, odd, long):
         *(np.split(t, 2, -1), np.split(odd, [2, 7, 20]), np.array_split(odd, 4), np.hsplit(m, 3)),
         *(np.vsplit(m, [1]), np.dsplit(t, 2), np.dstack([v, v]), np.atleast_3d(v[0], m, t)),
         *(np.block([[m, v[:, None]], [v, 1]]), np.block([v[0], v]), np.block([[t], [t]])),
+        *[np.pad(m, ((1, 7), (2, 0)), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
+        *(np.pad(v, 2), np.pad(m.astype(np.int8), (1, 2), constant_values=((v[0], 2), (3, 4)))),
         *(np.flipud(t), np.fliplr(m), [np.rot90(t, k, (2, 1)) for k in (-1, 1, 2)]),
         *(np.tri(3, 4, int(v[0])), np.diagflat(m[:2], 1), np.ascontiguousarray(t.T)),
         *(np.tile(A=v, reps=(2, 2)), np.tile(m, 0), np.tile(v[0], 2), np.repeat(m, 2), t.nbytes),
@@ -211,27 +217,153 @@ def test_products_of_stacks_and_vectors(backend):
     assert_same_arrays(lw.jit(f, backend=backend)(T, V), f(T, V))
 
 
-def smooth(x):
-    a, b, m = x[:4], x[4:8], x[:9].reshape(3, 3)
-    knots = np.cumsum(a * a + 0.5)
-    parts = [
-        *(np.cumsum(x), np.cumprod(x), np.cumprod(a), np.sort(x), np.sort(b), np.median(x)),
-        *(np.interp(b + 1.5, knots, a), np.gradient(b, knots, edge_order=2), np.trapezoid(b, a)),
-        *(np.convolve(x, a, "same"), np.polyval(a, b), np.vander(a), np.cross(m, m[0])),
-        *(np.einsum("ij,jj,k->ik", m, m, a), np.average(a, weights=knots), np.quantile(b, 0.4)),
-        *(x[x > 0.1].std(), np.sqrt(x[x > 0.1]).sum(), np.maximum.accumulate(x), np.repeat(a, 2)),
-        *(np.select([a > 0.1], [b], 1.0), np.logaddexp2(a, b), np.unwrap(9 * b), np.tile(a, 2)),
-    ]
-    return np.concatenate(parts, axis=None)
+X = np.random.default_rng(1).uniform(-1.5, 1.5, 20)
+X[2] = 0  # by which a product's derivatives must not divide
+
+SMOOTH = {
+    "running": lambda x, a, b: (np.cumsum(x), np.cumprod(x), np.cumprod(a), np.unwrap(9 * b)),
+    "sorted": lambda x, a, b: (np.sort(x), np.median(b), np.quantile(a, 0.4)),
+    "sampled": lambda x, a, b: (
+        np.interp(b + 1.5, knots := np.cumsum(a * a + 0.5), a),
+        *(np.gradient(b, knots, edge_order=2), np.trapezoid(b, a)),
+    ),
+    "products": lambda x, a, b: (
+        *(np.convolve(x, a, "same"), np.polyval(a, b), np.vander(a), np.cross(a[1:], b[1:])),
+        np.einsum("ij,jj,k->ik", m := b.reshape(2, 2), m, a),
+    ),
+    "selected": lambda x, a, b: (
+        *(x[x > 0.1].std(), np.sqrt(b[b > 0.1]).sum(), np.select([a > 0.1], [b], 1.0)),
+        *(np.average(a, weights=b * b), np.maximum.accumulate(b), np.logaddexp2(a[0], b[0])),
+    ),
+    "repeated": lambda x, a, b: (
+        np.repeat(a, [2, 0, 1, 3]),
+        np.tile(a, 2),
+        np.pad(b, 5, "reflect"),
+    ),
+}
 
 
-def test_derivatives(backend):
-    x = np.random.default_rng(1).uniform(-1.5, 1.5, 20)
-    x[2] = 0  # by which a product's derivatives must not divide
-    expected = differences(smooth, x)
-    weights, direction = np.sin(np.arange(len(expected))), np.cos(np.arange(len(x)))
+@pytest.mark.parametrize("name", SMOOTH)
+def test_derivatives(name, backend):
+    def f(x):
+        return np.concatenate(SMOOTH[name](x, x[:4], x[4:8]), axis=None)
+
+    expected = differences(f, X)
+    weights, direction = np.sin(np.arange(len(expected))), np.cos(np.arange(len(X)))
     with lw.Environment(backend=backend):
-        gradient = lw.grad(lambda x: smooth(x) @ weights)(x)
-        _, tangent = lw.jvp(smooth, (x,), (direction,))
+        gradient = lw.grad(lambda x: f(x) @ weights)(X)
+        _, tangent = lw.jvp(f, (X,), (direction,))
     np.testing.assert_allclose(gradient, weights @ expected, atol=1e-6)
     np.testing.assert_allclose(tangent, expected @ direction, atol=1e-6)
+
+
+def test_second_derivatives_of_long_running_totals(backend):
+    def f(x):
+        return np.sum(np.cumsum(x) ** 3 + np.cumprod(x))
+
+    with lw.Environment(backend=backend):
+        gradient = lw.grad(f)
+        np.testing.assert_allclose(lw.jacobian(gradient)(X), differences(gradient, X), atol=1e-6)
+
+
+def test_interp_has_a_slope_at_its_knots():
+    slope = lw.grad(lambda x: np.interp(x, [0, 1, 3], [0, 2, 3]).sum())
+    assert slope(np.array([-1.0, 0, 1, 3, 4])).tolist() == [0, 2, 0.5, 0.5, 0]
+
+
+def test_they_take_scalars_in_an_elementwise_function(backend):
+    def f(x):
+        step = np.select([x < 0, x < 1], [-x, 0.5], x) if np.isclose(x, x) else 9.0
+        return step + np.interp(x, np.sort(V), M[0]) + np.polyval([3, 2, 1], x)
+
+    def g(x):
+        return np.median([x, 1, -x]), np.searchsorted([0, 1, 2], x), np.heaviside(x, 0.5)
+
+    for function in f, g:
+        assert_matches_python(function, X, backend=backend, rtol=1e-14)
+
+
+def test_no_graph_grows_with_a_length():
+    def f(x):
+        return np.sort(x), np.cumsum(x), np.cumprod(x), np.convolve(x, x), np.repeat(x, 2)
+
+    graphs = [lw.jit(f).explain(np.zeros(n)).graph for n in (5000, 9000)]
+    assert graphs[0].count("\n") == graphs[1].count("\n") and len(graphs[1]) < 10_000
+    assert all(name in graphs[0] for name in ("argsort", "cumsum", "cumprod"))
+
+
+def test_what_can_be_made_concrete_may_decide_shapes_and_take_any_option():
+    def f(v):
+        sizes, total = np.array([1, 0, 2]), 0.0
+        for k in range(3):
+            total += np.convolve(k, [1j]).imag[0]
+        for k in range(3):
+            total += np.percentile(sizes, 40 * k, method="lower") + len(np.unique([k, 1]))
+        return total, np.split(v, np.cumsum(sizes)[:-1]), np.repeat(v, sizes), v[np.nonzero(sizes)]
+
+    assert_same_arrays(lw.jit(f, backend="numpy")(V), f(V))
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "saying"),
+    [
+        (lambda v: np.nonzero(v), lw.TraceError, "result of nonzero depends(.|\n)*xp.where"),
+        (lambda v: np.where(v > 0), lw.TraceError, "where with one argument"),
+        (lambda v: xp.unique_counts(v), lw.TraceError, "unique_counts depends(.|\n)*Sort"),
+        (lambda v: xp.repeat(v, v.astype(int)), lw.TraceError, "constant counts"),
+        (lambda v: np.delete(v, v > 0), lw.TraceError, "result of delete depends"),
+        (lambda v: v[v > 0].argmax(), lw.TraceError, "size of this selection"),
+        (lambda v: np.sum(v[v > 0], 0), lw.TraceError, "size of this selection"),
+        (lambda v: np.quantile(v, 0.5, method="lower"), lw.TraceError, "linear"),
+        (lambda v: np.pad(v, 1, "mean"), lw.TraceError, "mode 'mean'"),
+        (lambda v: np.sin(v, where=v > 0), lw.TraceError, "where"),
+        (lambda v: v[v > 9].max(), ValueError, "empty"),
+        (lambda v: np.max(v, where=v > 0), ValueError, "initial"),
+        (lambda v: np.quantile(v, v[0]), ValueError, "between 0 and"),
+        (lambda v: np.digitize(1, v), ValueError, "only rise or only fall"),
+        (lambda v: np.average(v, weights=v * 0), ZeroDivisionError, "add up to zero"),
+        (lambda v: np.choose(v.astype(int), v), ValueError, "between 0 and 2"),
+        (lambda v: np.take_along_axis(v, v.argsort() + 1, 0), IndexError, "index 3"),
+        (lambda v: np.split(v, 2), ValueError, "equal parts"),
+        (lambda v: np.sort(v, kind="bogus"), ValueError, "kind"),
+        (lambda v: np.einsum("i,i", v, v[:2]), ValueError, "do not fit"),
+        (lambda v: np.einsum("i->j", v), ValueError, "one of its own"),
+        (lambda v: np.einsum("ij", v), ValueError, "1 dimensions"),
+        (lambda v: np.subtract.reduce(v[:0]), ValueError, "no identity"),
+    ],
+)
+def test_refused(function, error, saying):
+    with pytest.raises(error, match=saying):
+        lw.jit(function, backend="numpy")(V)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (np.spacing, "numpy.spacing"),
+        (np.gcd.reduce, "numpy.gcd.reduce"),
+        (np.i0, "numpy.i0"),
+        (np.linalg.eigvals, "numpy.linalg.eigvals"),
+        (np.fft.fft, "numpy.fft.fft"),
+    ],
+)
+def test_any_other_function_is_named_and_can_be_registered_as_advised(function, name):
+    compiled = lw.jit(lambda v: function(v), backend="numpy")
+    advice = "lw.current_environment().register(function, implementation)"
+    with pytest.raises(lw.TraceError, match=f"{name} cannot take(.|\n)*{re.escape(advice)}"):
+        compiled(V)
+    with lw.Environment():
+        lw.current_environment().register(function, lambda v: v if v[0] < 0 else 2 * v)
+        assert compiled(V).tolist() == [3, -4, 0.5]
+
+
+@pytest.mark.parametrize("library", ["array_api_strict", "torch", "jax.numpy"])
+def test_shapes_that_depend_on_values_in_other_libraries(library):
+    convert = pytest.importorskip(library).asarray
+    x, counts = np.int32([[3, 0, 1], [1, 3, 3]]), np.int32([2, 0, 1])
+    given = convert(x)
+    actual = *xp.unique_all(given), *xp.nonzero(given), xp.repeat(given, convert(counts), axis=1)
+    expected = *np.unique_all(x), *np.nonzero(x), np.repeat(x, counts, 1)
+    for got, wanted in zip(actual, expected, strict=True):
+        assert type(got) is type(given)
+        np.testing.assert_array_equal(np.from_dlpack(got), wanted)

@@ -24,17 +24,21 @@ def _products(x: Any) -> Any:
     return accumulated(lambda total, entry: total * entry, x)
 
 
-@linear
 def sums(x: Any) -> Any:
+    return _float_sums(x) if x.dtype.kind == "f" else routine("cumsum", _sums, x)[0]
+
+
+@linear
+def _float_sums(x: Any) -> Any:
     return routine("cumsum", _sums, x)[0]
 
 
-@sums.defjvp
+@_float_sums.defjvp
 def _(primals: Any, tangents: Any) -> Any:
     return sums(*primals), sums(*tangents)
 
 
-@sums.deftranspose
+@_float_sums.deftranspose
 def _(cotangent: Any) -> Any:
     return sums(cotangent[::-1])[::-1]
 
@@ -47,6 +51,7 @@ def products(x: Any) -> Any:
 def convolved(long: Any, short: Any) -> Any:
     """Nothing is padded, so an infinite entry meets no zero that is not there."""
     totals = np.zeros_like(long, shape=len(long) + len(short) - 1)
-    for k in range(len(short)):
+    # A tuple is unrolled, and constant slices are quicker than ones that move.
+    for k in tuple(range(len(short))) if len(short) <= 32 else range(len(short)):
         totals[k : k + len(long)] += short[k] * long
     return totals

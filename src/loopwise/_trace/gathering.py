@@ -51,14 +51,19 @@ def tile(x: Any, repetitions: Any, /) -> Any:
     return reshape(tiles, map(operator.mul, counts, shape), copy=True)
 
 
+def known(name: str, numbers: Any) -> Any:
+    """As a concrete array, for a function in which they decide a shape."""
+    try:
+        return np.asarray(numbers)
+    except TraceError as error:
+        raise varying_shape_error(name, error._blame) from None
+
+
 def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Any:
     x = operand(x)
     x, axis = (reshape(x, -1), axis or 0) if axis is None or not shape_of(x) else (x, axis)
     axis = axis_in(axis, x.ndim)
-    try:
-        counts = np.asarray(repeats)
-    except TraceError as error:
-        raise varying_shape_error("repeat", error._blame) from None
+    counts = known("repeat", repeats)
     if counts.shape not in ((), (1,)):
         return take(x, np.repeat(np.arange(x.shape[axis]), counts), axis)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]

@@ -69,7 +69,7 @@ def _with_keywords(original: Any, function: Callable[..., Any]) -> Callable[...,
                 del kwargs[name]
         try:
             return function(*args, **kwargs)
-        except TraceError as error:  # NumPy itself can do it, if they can be made concrete
+        except TraceError as error:  # NumPy may manage, once a loop's counter is concrete
             error._blame = error._blame or tuple(blame(*args, *kwargs.values()))
             raise
 
@@ -140,8 +140,8 @@ def _radians(x: Scalar, /) -> Scalar:
 
 
 def _ignoring_nan(name: str) -> Callable[[Scalar, Scalar], Scalar]:
-    where, isnan = ELEMENTWISE["where"], functions.isnan
-    return lambda a, b, /: where(isnan(a), b, where(isnan(b), a, ELEMENTWISE[name](a, b)))
+    choose, isnan = ELEMENTWISE["where"], functions.isnan
+    return lambda a, b, /: choose(isnan(a), b, choose(isnan(b), a, ELEMENTWISE[name](a, b)))
 
 
 _FUNCTIONS: dict[str, Callable[..., Scalar]] = {
@@ -259,7 +259,7 @@ _OF_ARRAYS: dict[str, Callable[..., Any]] = {
         name: written(f"numpy_extras.{name}")
         for name in (
             *("nansum", "nanmean", "nanmin", "nanmax", "nan_to_num", "angle", "sinc", "cov"),
-            *("kron", "pad", "partition", "argpartition", "unravel_index", "isin"),
+            *("kron", "partition", "argpartition", "unravel_index", "isin"),
         )
     },
     "size": _size,
@@ -273,7 +273,7 @@ def _multiply(a: Any, b: Any, /) -> Any:
     return multiply(a, b) if is_array(a) or is_array(b) else _SPELLED["multiply"](a, b)
 
 
-def _where(condition: Any, /, *choices: Any) -> Any:
+def where(condition: Any, /, *choices: Any) -> Any:
     if not choices:
         raise indexing.varying_shape_error("where with one argument", blame(condition))
     return _SPELLED["where"](condition, *choices)
@@ -285,7 +285,7 @@ _NAMED: dict[str, Callable[..., Any]] = {
     **{name: keeping_order(function) for name, function in _OF_ARRAYS.items()},
     **{name: function for name, function in NUMPY_ONLY.items() if hasattr(np, name)},
     "multiply": _multiply,
-    "where": _where,
+    "where": where,
     "real": lambda x, /: real(x) if is_array(x) else _SPELLED["real"](x),
 }
 

@@ -13,13 +13,13 @@ from loopwise._trace.library import Implementation, lazily, refused
 _MODULES = {
     "algebra": "cross polyval polyder vander convolve correlate matvec vecmat tensordot",
     "assembly": "split array_split hsplit vsplit dsplit dstack block atleast_3d flipud fliplr "
-    "rot90 tri diagflat ascontiguousarray logspace meshgrid",
+    "rot90 tri diagflat ascontiguousarray logspace meshgrid pad",
     "calculus": "cumsum cumprod diff ediff1d trapezoid gradient interp unwrap",
     "entries": "isclose allclose array_equal select choose heaviside float_power fix isposinf "
     "isneginf logaddexp2 isreal iscomplex isrealobj iscomplexobj",
     "picking": "take delete insert fill_diagonal put_along_axis copyto",
     "statistics": "sort argsort digitize average ptp median quantile percentile nanprod nanvar "
-    "nanstd",
+    "nanstd corrcoef",
 }
 
 # The ufuncs that have the methods `reduce`, `accumulate` and `outer`, and those with just the last.

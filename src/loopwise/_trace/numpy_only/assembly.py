@@ -4,9 +4,11 @@ import itertools
 import operator
 from typing import Any
 
+import numpy as np
+
 from loopwise._trace import gathering, layout
 from loopwise._trace.manipulation import along, axes_in, axis_in
-from loopwise._trace.numpy_only.toolkit import nx
+from loopwise._trace.numpy_only.toolkit import nx, unsupported
 from loopwise._trace.values import viewable
 
 
@@ -73,6 +75,30 @@ def block(arrays: Any) -> Any:
         return nx.concatenate([nx.array(x, ndmin=ndim) for x in parts], -depth), depth
 
     return joined(arrays)[0]
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
+    x = nx.array(array)
+    values = options.pop("constant_values", 0) if mode == "constant" else 0
+    if options or mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise unsupported(
+            f"numpy.pad in mode {mode!r}" + "".join(f", with {name}=," for name in options),
+            "Use the mode constant, edge, reflect, symmetric or wrap, or concatenate the parts.",
+            array,
+        )
+    values = nx.broadcast_to(nx.asarray(values, x.dtype), (x.ndim, 2))
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2)).tolist()):
+        size, leading, trailing = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+        if mode == "constant":
+            pairs = zip(widths, values[axis], strict=True)
+            ends = [nx.full((*leading, width, *trailing), value) for width, value in pairs]
+        else:
+            sources = np.pad(np.arange(size), widths, mode)
+            ends = [
+                nx.take(x, n, axis) for n in np.split(sources, [widths[0], widths[0] + size])[::2]
+            ]
+        x = nx.concatenate([ends[0], x, ends[1]], axis)
+    return x
 
 
 def flipud(m: Any) -> Any:

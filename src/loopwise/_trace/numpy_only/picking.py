@@ -29,7 +29,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     arr, axis = _with_axis(arr, axis)
     size = arr.shape[axis]
     if isinstance(obj, slice) or nx.ndim(obj) or kind_of_any(operand(obj)).is_bool:
-        key = obj if isinstance(obj, slice | list | tuple) else np.asarray(obj)
+        key = obj if isinstance(obj, slice | list | tuple) else gathering.known("delete", obj)
         return take(arr, np.delete(np.arange(size), key), axis)
     others = nx.arange(size - 1)
     return take(arr, others + (others >= nx.arange(size)[obj]), axis)

@@ -124,6 +124,14 @@ def percentile(a: Any, q: Any, axis: Any = None, **options: Any) -> Any:
     return quantile(a, operand(q) / 100, axis, **options)
 
 
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariance = nx.cov(x, y, rowvar)
+    if not nx.ndim(covariance):
+        return nx.divide(covariance, covariance)
+    deviations = nx.sqrt(nx.diagonal(covariance))
+    return nx.clip(covariance / deviations[:, None] / deviations, -1, 1)
+
+
 def nanprod(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
     return nx.prod(nx.where(nx.isnan(a), nx.ones_like(a), a), axis, dtype, **options)
 
