@@ -62,7 +62,11 @@ def statistics(v, m, t, odd, long):
     return [
         *(np.median(t), np.median(n, (0, 2), keepdims=True), np.median(odd), np.median(single, 1)),
         *(np.percentile(t, 30, 1), np.quantile(n, [0, 0.6, 1], -1), np.quantile(odd, v[2])),
-        *(np.quantile(single, 0.3, 0), np.percentile(single, [10, 90], 2, keepdims=True)),
+        *(
+            np.quantile(single, 0.3, 0),
+            np.quantile(n, np.float32(0.5)),
+            np.percentile(single, [10, 90], 2, keepdims=True),
+        ),
         *(
             np.average(t),
             np.average(n, 1, v),
@@ -157,6 +161,7 @@ def entries(v, m, t, odd, long):
         *(np.select([m > 2, m > 0], [v, 1], -1), np.select([n > 0], [n]), np.fix(m)),
         *(np.select([v[0] > 1], [single], 0.5), np.choose(n % 2, [v, 7.0]), np.isposinf(odd)),
         *(np.choose(n, m, mode="wrap"), np.heaviside(single, 0.5), np.heaviside(n, n)),
+        np.heaviside(v > 0, 1),
         *(np.float_power(n, -2), np.logaddexp2(odd, odd[:, None]), np.isneginf(odd), np.isreal(v)),
         *(np.iscomplex(v), np.iscomplexobj(v), np.isrealobj(v[0]), np.round(a=m, decimals=1)),
     ]
@@ -191,7 +196,7 @@ def picking(v, m, t, odd, long):
         *(np.take(v, n, mode="wrap"), t.take(n, axis=2, mode="clip"), np.delete(m, [0, -1], 1)),
         *(np.delete(t, n[0, 1], 1), np.delete(m, slice(0, 9, 2)), np.insert(m, 1, v, axis=1)),
         *(np.insert(v, [3, 0, 0], m[0]), np.insert(v, -1, v), np.insert(n, [1], v[:, None], 1)),
-        *(np.insert(m, slice(2), 7, 0), np.take_along_axis(m, n[0], None)),
+        *(np.insert(m, slice(2), 7, 0), np.take_along_axis(m, n[0], None), np.insert(v, [], 1)),
     ]
 
 

@@ -223,8 +223,8 @@ def _linspace(
     points = creation.linspace(start, stop, num, endpoint, **rest)
     if not retstep:
         return points
-    first, last = creation.linspace(start, stop, 2)
-    return points, (last - first) / (num - bool(endpoint)) if num > bool(endpoint) else math.nan
+    span, intervals = operand(stop) * 1.0 - operand(start), num - bool(endpoint)
+    return points, creation.asarray(span / intervals) if intervals > 0 else math.nan
 
 
 def _add_at(a: Any, indices: Any, b: Any, /) -> None:

@@ -50,7 +50,7 @@ def _of_rank(least: int, x: Any) -> Any:
 
 
 def atleast_3d(*arys: Any) -> Any:
-    results = tuple(x if nx.ndim(x) > 2 else nx.atleast_2d(x)[..., None] for x in arys)
+    results = tuple(x if x.ndim > 2 else x[..., None] for x in map(nx.atleast_2d, arys))
     return results[0] if len(results) == 1 else results
 
 

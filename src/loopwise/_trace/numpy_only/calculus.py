@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._trace import sequences, shaping
+from loopwise._trace.layout import laid_out_like
 from loopwise._trace.manipulation import along, axes_in, axis_in
 from loopwise._trace.numpy_only.toolkit import inexact, is_float, nx, unsupported
 from loopwise._trace.values import from_graph, graph_value, operand
@@ -85,7 +86,7 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         second, penultimate = (after[0], before[-1]) if nx.ndim(spacing) else (spacing, spacing)
         ends = _at_end(y, first, second), -_at_end(y[..., ::-1], last, penultimate)
     joined = nx.concatenate([ends[0], inner, ends[1]], -1, dtype=f.dtype)
-    return nx.copy(nx.moveaxis(joined, -1, axis))
+    return laid_out_like(nx.copy(nx.moveaxis(joined, -1, axis)), [f])
 
 
 def _at_end(y: Any, near: Any, far: Any) -> Any:

@@ -67,8 +67,8 @@ def _floats(*operands: Any) -> list[Any]:
     given = [operand(x) for x in operands]
     dtype = nx.result_type(*given)
     if dtype.kind != "f":
-        typed = [kind_of_any(x).dtype for x in given if not kind_of_any(x).weak] or [dtype]
-        dtype = np.result_type(*map(float_dtype_for, typed))
+        kinds = map(kind_of_any, given)
+        dtype = np.result_type(*(float_dtype_for(dtype if k.weak else k.dtype) for k in kinds))
     return [nx.astype(x, dtype) for x in given]
 
 

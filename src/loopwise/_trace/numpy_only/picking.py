@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._trace import gathering, indexing, manipulation
+from loopwise._trace.layout import in_any_order
 from loopwise._trace.manipulation import axis_in
 from loopwise._trace.numpy_only.entries import brought_in_range
 from loopwise._trace.numpy_only.toolkit import is_float, nx, unsupported
@@ -30,16 +31,16 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     size = arr.shape[axis]
     if isinstance(obj, slice) or nx.ndim(obj) or kind_of_any(operand(obj)).is_bool:
         key = obj if isinstance(obj, slice | list | tuple) else gathering.known("delete", obj)
-        return take(arr, np.delete(np.arange(size), key), axis)
+        return in_any_order(take(arr, np.delete(np.arange(size), key), axis))
     others = nx.arange(size - 1)
     return take(arr, others + (others >= nx.arange(size)[obj]), axis)
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     arr, axis = _with_axis(arr, axis)
-    places = obj if isinstance(obj, slice) else np.asarray(obj)
+    places = obj if isinstance(obj, slice | list | tuple) else np.asarray(obj)
     values = nx.array(values, arr.dtype, ndmin=arr.ndim)
-    if not isinstance(places, slice) and not places.ndim:
+    if isinstance(places, np.ndarray) and not places.ndim:
         values = nx.moveaxis(values, 0, axis)
     size = arr.shape[axis]
     count = len(np.insert(np.arange(size), places, 0)) - size

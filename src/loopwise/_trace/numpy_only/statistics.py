@@ -7,6 +7,7 @@ import numpy as np
 
 from loopwise._trace import sorting
 from loopwise._trace.builder import check
+from loopwise._trace.layout import in_any_order
 from loopwise._trace.manipulation import axes_in
 from loopwise._trace.numpy_only.toolkit import inexact, is_float, nx, unsupported
 from loopwise._trace.scalars import value_of
@@ -111,13 +112,13 @@ def quantile(
     place = (len(ranked) - 1) * q
     below = nx.int64(nx.clip(nx.floor(place), 0, len(ranked) - 1))
     low, high = ranked[below], ranked[nx.minimum(below + 1, len(ranked) - 1)]
-    part = nx.astype(place - nx.floor(place), nx.result_type(q, a) if is_float(a) else np.float64)
+    part = nx.astype(place - nx.floor(place), nx.result_type(q, a))
     part = nx.reshape(part, (*nx.shape(q), *[1] * (ranked.ndim - 1)))
     rise = nx.subtract(high, low)
     between = nx.where(
         part < 0.5, low + nx.multiply(rise, part), high - nx.multiply(rise, 1 - part)
     )
-    return _unless_nan(ranked, between)
+    return in_any_order(_unless_nan(ranked, between))
 
 
 def percentile(a: Any, q: Any, axis: Any = None, **options: Any) -> Any:
