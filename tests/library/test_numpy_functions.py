@@ -174,6 +174,12 @@ def assembly(v, m, t, odd, long):
         *(np.block([[m, v[:, None]], [v, 1]]), np.block([v[0], v]), np.block([[t], [t]])),
         *[np.pad(m, ((1, 7), (2, 0)), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
         *(np.pad(v, 2), np.pad(m.astype(np.int8), (1, 2), constant_values=((v[0], 2), (3, 4)))),
+        *(
+            np.r_[0, v.astype(np.float32), 1.5],
+            np.r_[v[0]],
+            np.r_[m, t[0].T],
+            np.c_[v, m, [1, 2, 3]],
+        ),
         *(np.flipud(t), np.fliplr(m), [np.rot90(t, k, (2, 1)) for k in (-1, 1, 2)]),
         *(np.tri(3, 4, int(v[0])), np.diagflat(m[:2], 1), np.ascontiguousarray(t.T)),
         *(np.tile(A=v, reps=(2, 2)), np.tile(m, 0), np.tile(v[0], 2), np.repeat(m, 2), t.nbytes),

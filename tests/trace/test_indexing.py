@@ -184,7 +184,7 @@ def assigns_a_selection_elsewhere(t, at):
         (lambda t, at: t[at[0] : at[0] + 2] * 2, IndexError, "passes an end"),
         (assigns_past_the_end, IndexError, "index 3"),
         (lambda t, at: t[t[0, 0]], TypeError, "must be integers"),
-        (lambda t, at: t[t > 0].sum(), lw.TraceError, "depends on a traced mask"),
+        (lambda t, at: t[t > 0].cumsum(), lw.TraceError, "depends on a traced mask"),
         (lambda t, at: t[t > 0], lw.TraceError, "depends on"),
         (lambda t, at: t[: at[0]] + 1, lw.TraceError, "length of this slice"),
         (assigns_a_selection_elsewhere, lw.TraceError, "depends on a traced mask"),

@@ -119,20 +119,6 @@ def kron(a: Any, b: Any) -> Any:
     return np.reshape(blocks * within, [n * m for n, m in zip(left, right, strict=True)])
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    if mode != "constant":
-        raise TypeError(f"its argument mode cannot be {mode!r}")
-    x = np.array(array)
-    widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
-    values = np.broadcast_to(np.asarray(constant_values).astype(x.dtype), (x.ndim, 2))
-    for axis, (before, after) in zip(tuple(range(x.ndim)), widths, strict=True):
-        leading, trailing = x.shape[:axis], x.shape[axis + 1 :]
-        first = np.full((*leading, before, *trailing), values[axis, 0])
-        last = np.full((*leading, after, *trailing), values[axis, 1])
-        x = np.concat([first, x, last], axis)
-    return x
-
-
 def _require_ranks(a: Any, kth: Any, axis: int | None) -> None:
     size = np.size(a) if axis is None else np.shape(a)[axis]
     if np.size(a) and np.any((np.asarray(kth) < -size) | (np.asarray(kth) >= size)):

@@ -26,6 +26,7 @@ from loopwise._syntax.session import LONGEST_UNROLLED, Unreachable, current
 from loopwise._syntax.source import has_user_methods, is_foreign
 from loopwise._trace.comparisons import equal, where
 from loopwise._trace.elementwise import Masked
+from loopwise._trace.numpy_only import joined_by
 from loopwise._trace.positions import position_in
 from loopwise._trace.scalars import (
     Scalar,
@@ -174,6 +175,8 @@ def load_item(holder: Any, key: Any) -> Any:
         return holder[key]
     if method := special_method(holder, "__getitem__"):
         return calls.call(method, [key], {})
+    if (holder is np.r_ or holder is np.c_) and is_traced(key):
+        return joined_by(holder, key)
     if isinstance(key, Traced):
         if isinstance(holder, range):
             return holder.start + position_in(len(holder), key) * holder.step

@@ -21,7 +21,7 @@ from loopwise._trace.values import from_graph, graph_value, kind_of_any, operand
 
 
 class Masked:
-    """`x[mask]`, whose size is traced. It keeps all of `x`, so it can only be assigned back."""
+    """`x[mask]`, whose size is traced. It keeps all of `x`, to be assigned back or reduced."""
 
     description = "a selection whose size depends on traced values"
 

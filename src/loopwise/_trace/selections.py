@@ -87,10 +87,10 @@ def _std(x: Any, mask: Any, **options: Any) -> Any:
 def _of_selection(name: str, x: Masked, axis: Any = None, **options: Any) -> Any:
     if name in ("argmax", "argmin") or axis is not None or options.keys() & {"where", "keepdims"}:
         raise x.refusal()
-    entries = x.entries
+    entries: Any = x.entries
     mask = broadcast_to(from_graph(x.mask), entries.shape)
     if name == "count_nonzero":
-        name, entries = "sum", entries != 0
+        name, entries = "sum", astype(entries, BOOL)
     if name in ("max", "min") and options.get("initial") is None:
         check(value_of(reductions.any(mask)), reductions.empty_error)
         options["initial"] = _neutral(name, entries)

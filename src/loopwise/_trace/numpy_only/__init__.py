@@ -38,6 +38,7 @@ NUMPY_VARYING = {
     **refused("unique argwhere flatnonzero extract compress bincount trim_zeros"),
     **refused("union1d intersect1d setdiff1d setxor1d"),
 }
+joined_by = lazily("numpy_only.assembly", "joined_by")["joined_by"]
 NUMPY_ONLY = dict(NUMPY_VARYING)
 for _module, _names in _MODULES.items():
     NUMPY_ONLY |= lazily(f"numpy_only.{_module}", _names)

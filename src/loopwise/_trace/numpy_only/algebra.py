@@ -76,7 +76,8 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    return _convolved(*sorted(_signals(a, v), key=len, reverse=True), mode)
+    long, short = sorted(_signals(a, v), key=len, reverse=True)
+    return _convolved(long, short, mode)
 
 
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:

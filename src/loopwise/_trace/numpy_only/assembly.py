@@ -9,7 +9,7 @@ import numpy as np
 from loopwise._trace import gathering, layout
 from loopwise._trace.manipulation import along, axes_in, axis_in
 from loopwise._trace.numpy_only.toolkit import nx, unsupported
-from loopwise._trace.values import viewable
+from loopwise._trace.values import operand, viewable
 
 
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
@@ -58,6 +58,16 @@ def dstack(tup: Any) -> Any:
     return nx.concatenate([atleast_3d(x) for x in tup], 2)
 
 
+def joined_by(joiner: Any, key: Any) -> Any:
+    """`np.r_[key]` or `np.c_[key]`, of numbers and arrays. Python's numbers promote weakly."""
+    parts = [operand(x) for x in (key if isinstance(key, tuple) else [key])]
+    dtype = nx.result_type(*parts)
+    if joiner is np.r_:
+        return nx.concatenate([nx.atleast_1d(nx.asarray(x, dtype)) for x in parts])
+    columns = [x if nx.ndim(x) > 1 else nx.reshape(x, (-1, 1)) for x in parts]
+    return nx.concatenate(columns, -1, dtype=dtype)
+
+
 def block(arrays: Any) -> Any:
     def joined(item: Any) -> tuple[Any, int]:
         """With the depth of its lists, which is how far from the end their axis lies."""
@@ -77,7 +87,7 @@ def block(arrays: Any) -> Any:
     return joined(arrays)[0]
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     x = nx.array(array)
     values = options.pop("constant_values", 0) if mode == "constant" else 0
     if options or mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
