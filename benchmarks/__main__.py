@@ -10,6 +10,7 @@ from benchmarks import (
     contenders,
     derivatives,
     hosts,
+    linalg,
     measure,
     memory,
     report,
@@ -20,7 +21,17 @@ from benchmarks import (
 from benchmarks.array_workloads import ARRAY_WORKLOADS
 from benchmarks.workloads import WORKLOADS
 
-JOBS = ("throughput", "choice", "derivatives", "arrays", "startup", "hosts", "memory", "scaling")
+JOBS = (
+    "throughput",
+    "choice",
+    "derivatives",
+    "arrays",
+    "linalg",
+    "startup",
+    "hosts",
+    "memory",
+    "scaling",
+)
 
 
 def main():
@@ -71,15 +82,17 @@ def main():
         leads += derivatives.run(workloads, usable)
     if "arrays" in jobs and programs:
         leads += arrays.run(programs, usable)
+    if "linalg" in (names or JOBS):  # which has workloads of its own
+        leads += linalg.run()
     if arguments.chart:
         if not leads:
-            parser.error("nothing to chart; name one of throughput, derivatives and arrays")
+            parser.error("nothing to chart; name one of throughput, derivatives, arrays and linalg")
         arguments.chart.write_text(chart.svg(leads), "utf-8")
     if "startup" in jobs:
         startup.run(workloads, usable)
     if "hosts" in jobs:
         hosts.run(workloads)
-    # These have workloads of their own.
+    # These have workloads of their own too.
     if "memory" in (names or JOBS):
         memory.run()
     if "scaling" in (names or JOBS):

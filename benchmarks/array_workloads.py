@@ -31,17 +31,21 @@ class ArrayWorkload:
         return self.draw(np.random.default_rng(0), size or self.size)
 
     def check(self, actual, expected, source):
-        """Errors count against each result's largest entry, since single entries can cancel."""
-        for got, wanted in zip(actual, expected, strict=True):
-            np.testing.assert_allclose(
-                np.asarray(got),
-                np.asarray(wanted),
-                rtol=0,
-                atol=self.tolerance * np.abs(wanted).max(),
-                equal_nan=False,
-                strict=True,
-                err_msg=f"{source} disagrees on {self.name}",
-            )
+        check_close(actual, expected, self.tolerance, f"{source} disagrees on {self.name}")
+
+
+def check_close(actual, expected, tolerance, message):
+    """Errors count against each result's largest entry, since single entries can cancel."""
+    for got, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(
+            np.asarray(got),
+            np.asarray(wanted),
+            rtol=0,
+            atol=tolerance * np.abs(wanted).max(),
+            equal_nan=False,
+            strict=True,
+            err_msg=message,
+        )
 
 
 def _oscillators(rng, size):

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import loopwise as lw
-from benchmarks import arrays, chart, contenders, derivatives, report, scaling
+from benchmarks import arrays, chart, contenders, derivatives, linalg, report, scaling
 from benchmarks.array_workloads import ARRAY_WORKLOADS
 from benchmarks.contenders import with_torch
 from benchmarks.workloads import WORKLOADS
+from examples import kalman
 
 
 def cel(kc, p, c, s):
@@ -131,6 +132,45 @@ def test_gradients_match_torch_autograd(name, contender):
 def test_array_programs_agree_with_a_peer(workload):
     installed = [peer for peer in workload.peers if peer not in contenders.OPTIONAL]
     arrays.checked_calls(workload, workload.inputs(150), installed)
+
+
+def joint_log_density(log_levels, track, F, H, Q, R):
+    """Of all the observations at once, as one Gaussian, with no filter."""
+    steps, (process, sensor) = len(track), np.exp(log_levels)
+    # Each observation is linear in the first state and in every push up to its own step.
+    seen = [H @ np.linalg.matrix_power(F, lag) for lag in range(steps + 1)]
+    effects = np.block(
+        [[seen[t - s] * (s <= t) for s in range(steps + 1)] for t in range(1, steps + 1)]
+    )
+    sources = np.kron(np.eye(steps + 1), process * Q)
+    sources[: len(F), : len(F)] = np.eye(len(F))
+    covariance = effects @ sources @ effects.T + np.kron(np.eye(steps), sensor * R)
+    distance = track.ravel() @ np.linalg.solve(covariance, track.ravel())
+    return -(distance + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2
+
+
+def test_the_filter_gives_the_joint_density():
+    log_levels, tracks, *model = kalman.random_tracks(np.random.default_rng(1), 5, 12)
+    expected = [joint_log_density(*own, *model) for own in zip(log_levels, tracks, strict=True)]
+    np.testing.assert_allclose(kalman.log_likelihood(log_levels, tracks, *model), expected, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("form", "mode"),
+    [
+        ("`jnp.linalg`", "value"),
+        ("an array for each entry", "value"),
+        ("products term by term", "forward"),
+        ("broadcast and summed, batch last", "reverse"),
+    ],
+)
+def test_the_filter_in_jax_agrees(form, mode):
+    linalg.checked_filter(form, mode, kalman.random_tracks(np.random.default_rng(1), 5, 12))
+
+
+@pytest.mark.parametrize("name", linalg.FACTORISATIONS)
+def test_small_factorisations_agree_with_numpy(name):
+    linalg.checked_calls(name, linalg.inputs_of(name, 300))
 
 
 @pytest.mark.parametrize("fill", [scaling.write_only, scaling.reading_the_last])

@@ -17,7 +17,7 @@ from examples.plasticity import (
 from examples.scan import DECAY
 
 
-def _jitted(function, inputs):
+def jitted(function, inputs):
     with jax.enable_x64(True):
         arrays = [jnp.asarray(each) for each in inputs]
         compiled = jax.jit(function).lower(*arrays).compile()
@@ -67,12 +67,12 @@ def _update(strain, plastic_strain, hardening):
 
 
 def stress(*points):
-    return _jitted(jax.vmap(lambda *point: _update(*point)[0]), points)
+    return jitted(jax.vmap(lambda *point: _update(*point)[0]), points)
 
 
 def stress_with_tangent(*points):
     differentiated = jax.jacfwd(_update, has_aux=True)
-    return _jitted(jax.vmap(lambda *point: differentiated(*point)[::-1]), points)
+    return jitted(jax.vmap(lambda *point: differentiated(*point)[::-1]), points)
 
 
 def _van_der_pol(start, mu):
@@ -108,7 +108,7 @@ def _van_der_pol(start, mu):
 
 
 def van_der_pol(start, mu):
-    return _jitted(jax.vmap(_van_der_pol, (None, 0)), (start, mu))
+    return jitted(jax.vmap(_van_der_pol, (None, 0)), (start, mu))
 
 
 def _scan(series):
@@ -120,4 +120,4 @@ def _scan(series):
 
 
 def scan(x):
-    return _jitted(jax.vmap(_scan) if len(x) > 1 else lambda x: _scan(x[0])[None], (x,))
+    return jitted(jax.vmap(_scan) if len(x) > 1 else lambda x: _scan(x[0])[None], (x,))
