@@ -15,7 +15,7 @@ def _written(module: str, names: str) -> dict[str, Implementation]:
 
 
 LINALG: dict[str, Implementation] = {
-    **named(linear_algebra, "vector_norm matrix_norm matmul trace vecdot outer diagonal"),
+    **named(linear_algebra, "vector_norm matrix_norm matmul trace vecdot outer diagonal cross"),
     **named(contractions, "tensordot"),
     "matrix_transpose": manipulation.matrix_transpose,
     **_written("solving", "solve inv matrix_power"),
@@ -24,10 +24,15 @@ LINALG: dict[str, Implementation] = {
     **_written("qr", "qr"),
     **_written("eigen", "eigh eigvalsh"),
     **_written("singular", "svd svdvals"),
+    **_written("ranks", "matrix_rank pinv"),
 }
 NUMPY_LINALG: dict[str, Implementation] = {
     **LINALG,
+    **named(linear_algebra, "multi_dot"),
+    **_written("ranks", "cond lstsq"),
     "norm": linear_algebra.norm,
+    "matrix_rank": written("ranks.numpy_matrix_rank"),
+    "pinv": written("ranks.numpy_pinv"),
     "solve": lambda a, b: LINALG["solve"](a, b),
     "inv": lambda a: LINALG["inv"](a),
     "det": lambda a: LINALG["det"](a),

@@ -1,9 +1,9 @@
 """Products, traces and norms, with the Array API's signatures."""
 
+import functools
 import math
 from typing import Any
 
-from loopwise._errors import TraceError
 from loopwise._ir.graph import Value
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import BOOL, FLOAT64, INT64, DType
@@ -13,8 +13,10 @@ from loopwise._trace.elementwise import astype, common_shape, on_entries
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.scalars import Kind, cast, promote
 from loopwise._trace.values import converted, from_graph, kind_of_any, operand, shape_of
+from loopwise._trace.written import written
 
 _abs, _sqrt, _pow = (on_entries(ELEMENTWISE[name]) for name in ("abs", "sqrt", "pow"))
+_svdvals = written("singular.svdvals")
 
 
 def _factors(x1: Any, x2: Any) -> tuple[Value, Value, DType]:
@@ -76,6 +78,48 @@ def outer(x1: Any, x2: Any, /) -> Any:
     return from_graph(cast(emit(op.multiply, shaping.reshape(a, (a.type.size, 1)), b), dtype))
 
 
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    x, y = (manipulation.moveaxis(operand(each), axis, -1) for each in (x1, x2))
+    if not x.shape[-1] == y.shape[-1] == 3:
+        raise ValueError(f"cross needs vectors of 3 entries, not {x.shape[-1]} and {y.shape[-1]}")
+    a, b = (manipulation.unstack(each, axis=-1) for each in (x, y))
+    if kind_of_any(x).is_bool and kind_of_any(y).is_bool:
+        raise TypeError("cross needs numbers, not bools")
+
+    def product(i: int, j: int) -> Value:
+        return emit(op.multiply, *_factors(a[i], b[j])[:2])
+
+    pairs = (1, 2), (2, 0), (0, 1)
+    parts = [from_graph(emit(op.subtract, product(i, j), product(j, i))) for i, j in pairs]
+    return manipulation.stack(parts, axis)
+
+
+def multi_dot(arrays: Any) -> Any:
+    """In the order that takes the fewest multiplications."""
+    given = list(map(operand, arrays))
+    if len(given) < 2:
+        raise ValueError("multi_dot needs at least two arrays")
+    if len(given) == 2:
+        return dot(*given)
+    first, *middle, last = map(shape_of, given)
+    if any(len(each) != 2 for each in middle) or not {len(first), len(last)} <= {1, 2}:
+        raise ValueError("multi_dot needs matrices, or a vector at either end")
+    sizes = [math.prod(first[:-1]), *(each[0] for each in (*middle, last)), math.prod(last[1:])]
+
+    @functools.cache
+    def best(i: int, j: int) -> tuple[int, int]:
+        """The cost of the product of `given[i:j]`, and where to split it."""
+        splits = range(i + 1, j)
+        costs = (best(i, k)[0] + best(k, j)[0] + sizes[i] * sizes[k] * sizes[j] for k in splits)
+        return min(zip(costs, splits, strict=True), default=(0, i))
+
+    def product(i: int, j: int) -> Any:
+        k = best(i, j)[1]
+        return given[i] if k == i else matmul(product(i, k), product(k, j))
+
+    return product(0, len(given))
+
+
 def diagonal(x: Any, /, *, offset: int = 0) -> Any:
     return manipulation.diagonal(x, offset, -2, -1)
 
@@ -126,11 +170,12 @@ def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if len(axes) == 1:
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
     if ord in ("nuc", 2, -2):
-        raise TraceError(
-            f"the matrix norm of order {ord!r} needs singular values, which loopwise lacks",
-            'Use the order "fro", 1, -1, inf or -inf.',
-        )
-    if ord not in (1, -1, math.inf, -math.inf):
+        values = _svdvals(manipulation.moveaxis(x, axes, (-2, -1)))
+        parts = manipulation.moveaxis(manipulation.expand_dims(values, -1), (-2, -1), axes)
+    elif ord in (1, -1, math.inf, -math.inf):
+        parts = reductions.sum(_abs(x), axes[abs(ord) != 1], keepdims=True)
+    else:
         raise ValueError(f"{ord!r} is not an order for matrices")
-    sums = reductions.sum(_abs(x), axes[abs(ord) != 1], keepdims=True)
-    return (reductions.max if ord > 0 else reductions.min)(sums, axes, keepdims=keepdims)
+    if ord == "nuc" or (ord > 0 and not parts.size):
+        return reductions.sum(parts, axes, keepdims=keepdims)
+    return (reductions.max if ord > 0 else reductions.min)(parts, axes, keepdims=keepdims)

@@ -3,6 +3,7 @@
 from loopwise.xp._dispatch import in_linalg as _in_linalg
 
 cholesky = _in_linalg("cholesky")
+cross = _in_linalg("cross")
 det = _in_linalg("det")
 diagonal = _in_linalg("diagonal")
 eigh = _in_linalg("eigh")
@@ -11,8 +12,10 @@ inv = _in_linalg("inv")
 matmul = _in_linalg("matmul")
 matrix_norm = _in_linalg("matrix_norm")
 matrix_power = _in_linalg("matrix_power")
+matrix_rank = _in_linalg("matrix_rank")
 matrix_transpose = _in_linalg("matrix_transpose")
 outer = _in_linalg("outer")
+pinv = _in_linalg("pinv")
 qr = _in_linalg("qr")
 slogdet = _in_linalg("slogdet")
 solve = _in_linalg("solve")

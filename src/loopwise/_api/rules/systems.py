@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loopwise._api.flow import traced
 from loopwise._api.jacobians import jacobian
 from loopwise._api.regions import is_float
 from loopwise._api.results import localised
 from loopwise._ir.graph import Value
-from loopwise._trace import creation, linear_algebra, manipulation, reductions, shaping
-from loopwise._trace.comparisons import where
-from loopwise._trace.elementwise import on_entries
+from loopwise._trace import manipulation, shaping
 from loopwise._trace.scalars import Scalar, cast, describe_type, value_of
 from loopwise._trace.values import from_graph, graph_value
+from loopwise._trace.written import written
 from loopwise._trees import flatten
+
+_inverse = written("solving.inv")
 
 
 def linearised(residual: Callable[[Sequence[Any]], Any], unknowns: Sequence[Any]) -> Any:
@@ -35,30 +35,6 @@ def linearised(residual: Callable[[Sequence[Any]], Any], unknowns: Sequence[Any]
 
     slopes, value = jacobian(of_vector, has_aux=True)(manipulation.concat(unknowns, None))
     return value, _inverse(slopes)
-
-
-def _inverse(matrix: Any) -> Any:
-    """By Gauss-Jordan elimination with partial pivoting. A singular one gives inf or NaN."""
-    size = len(matrix)
-
-    def eliminate(k: Scalar, rows: Any) -> Any:
-        # On graph values, since these indices need no checks.
-        def column(table: Value) -> Any:
-            return from_graph(shaping.index(table, value_of(k), key=(range(size), None)))
-
-        table = graph_value(rows)
-        candidates = on_entries(where)(creation.arange(size) >= k, abs(column(table)), -1)
-        pivot = value_of(reductions.argmax(candidates))
-        row = shaping.index(table, pivot)
-        scaled = from_graph(row) / from_graph(shaping.index(row, value_of(k)))
-        table = shaping.update(table, shaping.index(table, value_of(k)), pivot)
-        table = graph_value(from_graph(table) - linear_algebra.outer(column(table), scaled))
-        return from_graph(shaping.update(table, graph_value(scaled), value_of(k)))
-
-    if not size:
-        return matrix
-    rows = manipulation.concat([matrix, creation.eye(size, dtype=matrix.dtype)], 1)
-    return traced.fori_loop(0, size, eliminate, rows, {"gradient": "auto"})[:, size:]
 
 
 def worst_entry(
