@@ -1,4 +1,4 @@
-"""Derivatives of eigenvalues and singular values, where those are distinct and where they repeat."""
+"""Derivatives of eigenvalues and singular values, where those are distinct or repeat."""
 
 import numpy as np
 import pytest
