@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopwise._trace.creation import eye
 from loopwise._trace.matrices import is_small, steps
 
 _MOST_SWEEPS = 60  # convergence is quadratic, so even large matrices take about ten
@@ -17,7 +18,7 @@ def symmetric(matrix: Any) -> tuple[Any, Any]:
     """The eigenvalues, ascending, and the eigenvectors."""
     size, limits = len(matrix), np.finfo(matrix.dtype)
     (a, scale, taint), span = _scaled(matrix), _span_for(matrix)
-    values, rows = np.diagonal(a).copy(), np.eye(size, dtype=a.dtype)
+    values, rows = np.diagonal(a).copy(), eye(size, dtype=a.dtype)
     a = np.triu(a, 1)
     for _ in range(_MOST_SWEEPS):
         # Relative to the diagonal, so that small eigenvalues of graded matrices keep their digits.
@@ -47,7 +48,7 @@ def orthogonalised(matrix: Any) -> tuple[Any, Any, Any]:
     (height, size), limits = matrix.shape, np.finfo(matrix.dtype)
     (a, scale, taint), span = _scaled(matrix), _span_for(matrix)
     # Each row holds a column of the matrix, and then one of the rotations so far.
-    rows = np.concat([a.T, np.eye(size, dtype=a.dtype)], axis=1)
+    rows = np.concat([a.T, eye(size, dtype=a.dtype)], axis=1)
     for _ in range(_MOST_SWEEPS):
         has_turned = False
         for p in span(size - 1):
