@@ -4,9 +4,11 @@ import dataclasses
 import functools
 
 import array_api_strict as xps
+import jax
 import numpy as np
 import pytest
 
+import loopwise as lw
 from loopwise._backends.eager.engine import EagerEngine
 from loopwise._backends.eager.standard import StandardLibrary
 from loopwise._backends.native import gufuncs
@@ -165,6 +167,12 @@ def test_sequences(backend):
         np.testing.assert_array_equal(got, own, strict=True)
 
 
+@pytest.mark.parametrize("backend", BACKENDS[1:])
+def test_booleans_are_sorted(backend):
+    (order,) = run(backend, functools.partial(call, "argsort"), [np.arange(6) % 2 == 0], [1])
+    np.testing.assert_array_equal(order, [1, 3, 5, 0, 2, 4])
+
+
 def test_native_code_runs_the_body_of_a_sequence():
     (order,) = run("native", functools.partial(call, "argsort"), [np.ones((2, 300))], [1])
     np.testing.assert_array_equal(order, np.full((2, 300), MARK, INT64), strict=True)
@@ -192,6 +200,16 @@ def test_threads_change_no_bit():
     alone, together = (run("native", function, [a, a], threads=n) for n in (1, 4))
     for one, other in zip(alone, together, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+def test_lapack_under_jax_jit():
+    """On XLA's threads, whose stacks must hold LAPACK's parallel factorisation."""
+    solve = lw.blockwise("(n,n),(n)->(n)")(lambda a, b: np.linalg.solve(a, b))
+    a, b = matrices(6, 150, 150, dtype="f4"), np.ones(150, "f4")
+    a[0] = 0
+    x = np.asarray(jax.jit(solve)(a, b))
+    np.testing.assert_array_equal(x[1:], np.linalg.solve(a[1:], b), strict=True)
+    assert np.isnan(x[0]).all()
 
 
 def test_the_body_runs_if_numpy_is_not_as_expected(monkeypatch):

@@ -59,8 +59,13 @@ def standard_table(xp: Any) -> Table:
         "svdvals": lambda a: xp.linalg.svdvals(a),
         "cumsum": lambda x: xp.cumulative_sum(x, axis=-1, dtype=x.dtype),
         "cumprod": lambda x: xp.cumulative_prod(x, axis=-1, dtype=x.dtype),
-        "argsort": lambda x: xp.astype(xp.argsort(x, stable=True), xp.int64),
+        "argsort": functools.partial(_order, xp),
     }
+
+
+def _order(xp: Any, x: Any) -> Any:
+    keys = xp.astype(x, xp.int8) if x.dtype == xp.bool else x  # the standard sorts only numbers
+    return xp.astype(xp.argsort(keys, stable=True), xp.int64)
 
 
 def _mirrored(xp: Any, a: Any) -> Any:

@@ -11,7 +11,7 @@ from loopwise._backends import batches
 from loopwise._backends.batching import Arrays, Places, indexed_first
 from loopwise._backends.interface import Array
 from loopwise._backends.native import gufuncs
-from loopwise._backends.routines import standard_table
+from loopwise._backends.routines import Table, standard_table
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.types import FLOAT64, INT64, DType, Shape, Type
@@ -69,7 +69,7 @@ def _unchecked(name: str, *operands: Array) -> Any:
     return gufuncs.find(name)(*wide).astype(operands[0].dtype, copy=False)
 
 
-_ROUTINES = standard_table(np) | {
+_ROUTINES: Table = standard_table(np) | {
     "solve": functools.partial(_unchecked, "solve"),
     "cholesky": functools.partial(_unchecked, "cholesky_lo"),
     "eigh": np.linalg.eigh,

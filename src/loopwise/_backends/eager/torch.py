@@ -14,7 +14,7 @@ from loopwise._backends.eager.executable import EagerExecutable
 from loopwise._backends.eager.library import Piece, scattered
 from loopwise._backends.eager.operations import Booleans, Floats, Integers, Operations
 from loopwise._backends.eager.standard import StandardLibrary
-from loopwise._backends.routines import standard_table
+from loopwise._backends.routines import Table, standard_table
 from loopwise._ir.types import FLOAT16, FLOAT32, FLOAT64, DType, Shape, Type
 
 # Up to this size torch does not split an operation between threads. Where it splits decides which
@@ -129,7 +129,7 @@ def _unless_refused(x: Any, info: Any) -> Any:
     return torch.where((info == 0)[..., None, None], x, math.nan)
 
 
-_ROUTINES = standard_table(torch) | {
+_ROUTINES: Table = standard_table(torch) | {
     # Unlike `solve_ex`, this never takes a stack of matrices for one of vectors.
     "solve": lambda a, b: torch.linalg.lu_solve(*torch.linalg.lu_factor_ex(a)[:2], b),
     "cholesky": lambda a: _unless_refused(*torch.linalg.cholesky_ex(a)),

@@ -73,7 +73,8 @@ def _is_lapack_lite() -> bool:
 def _works(gufunc: np.ufunc, address: int, signature: str, char: str) -> bool:
     cores = [re.findall(r"\w", core) for core in re.findall(r"\(.*?\)", signature)]
     shapes = [[_SAMPLE_SIZES[letter] for letter in core] for core in cores]
-    arrays = [np.array(_SAMPLE[(*map(slice, shape), 0, 0)[:2]], char) for shape in shapes]
+    corners: list[Any] = [(*map(slice, shape), 0, 0)[:2] for shape in shapes]
+    arrays = [np.array(_SAMPLE[corner], char) for corner in corners]
     expected = [each.copy() for each in arrays]
     gufunc(*expected)
     letters = dict.fromkeys(letter for core in cores for letter in core)
