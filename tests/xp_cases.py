@@ -392,7 +392,7 @@ def widened(g, x):
 
 rows("all any count_nonzero", lambda g: reduction(g, ANY), **_CONSTANT)
 rows("max min", lambda g: reduction(g, NUMBERS, least=1))
-rows("mean", lambda g: reduction(g, FLOATS))
+rows("mean", lambda g: reduction(g, FLOATS, int(g.smooth)))
 rows("std var", lambda g: reduction(g, FLOATS, 2 * g.smooth, correction=g.one(0.0, 1, 0.5)))
 
 

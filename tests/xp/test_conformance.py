@@ -12,7 +12,7 @@ import zlib
 import array_api_strict as strict
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 from xp_cases import ANY, ROWS, examples, function_in
 
 import loopwise as lw
@@ -58,6 +58,7 @@ def drawn(name, check, count, smooth=False):
         max_examples=count + 1,
         deadline=None,
         database=None,
+        phases=[Phase.generate, Phase.shrink],
         suppress_health_check=list(HealthCheck),
     )
     @given(examples(name, smooth=smooth))

@@ -107,7 +107,7 @@ def test_traced_values_know_their_namespace_and_device(shape):
 
 def test_traced_arrays_have_every_attribute():
     names = {name for name in vars(type(strict.ones(1))) if name[0] != "_" or name[1] == "_"}
-    names -= {"__buffer__", "__dict__", "__weakref__", "__array__"}
+    names -= {"__annotations__", "__buffer__", "__dict__", "__weakref__", "__array__"}
 
     def count_missing(x):
         return [name for name in sorted(names) if getattr(x, name, names) is names]

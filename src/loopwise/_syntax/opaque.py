@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._environment import describe
+from loopwise._environment import describe, standard_implementation
 from loopwise._errors import Location, TraceError
 from loopwise._syntax import access, calls, guards, local_arrays, writes
 from loopwise._syntax.deferred import Deferred
@@ -62,6 +62,15 @@ def call(
     watched = [(each, _state(each)) for each in reached if _watch(each)]
     try:
         return local_arrays.adopt(function(*args, **kwargs))
+    except TraceError as error:
+        # Those of NumPy's functions that do not dispatch get here, by converting an argument.
+        is_numpys = str(getattr(function, "__module__", "")).partition(".")[0] == "numpy"
+        is_unknown = is_numpys and not standard_implementation(function)
+        if not (is_unknown and error._blame) or any(map(callable, reached)):
+            raise
+        refusal = unregistered(function)
+        refusal._blame = error._blame
+        raise refusal from None
     except (TypeError, AttributeError, ValueError) as error:
         unknown = [
             each for each in reached if isinstance(each, Traced | TracedArray | Table | Deferred)

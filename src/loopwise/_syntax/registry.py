@@ -48,6 +48,10 @@ def entry(
             return traced_call(describe(op), on_traced, args, kwargs)
         try:
             return opaque.call(_REPEATABLE.get(op, op), args, kwargs)
+        except np.linalg.LinAlgError:
+            if current().is_trying:
+                raise
+            return traced_call(describe(op), on_traced, args, kwargs)  # which has inf or NaN
         except (ValueError, OverflowError, ZeroDivisionError):
             if is_numpy or current().is_trying or not all(map(is_scalar, args)):
                 raise

@@ -38,6 +38,7 @@ def elementwise(name: str) -> Implementation:
                 *args, **kwargs
             )
 
+    on_concrete.__module__, on_concrete.__qualname__ = "loopwise.xp", name  # for messages
     in_trace = registry.entry(on_concrete, on_traced, is_numpy=True)
 
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -54,8 +55,13 @@ def on_arrays(name: str) -> Implementation:
 
 
 def in_linalg(name: str) -> Implementation:
-    function = dispatched(LINALG[name], getattr(np.linalg, name))
+    function = dispatched(LINALG[name], _pinv if name == "pinv" else getattr(np.linalg, name))
     return _named(function, name, "loopwise.xp.linalg")
+
+
+def _pinv(x: Any, /, *, rtol: Any = None) -> Any:
+    """NumPy only has the standard's default when it is given."""
+    return np.linalg.pinv(x, rtol=rtol)
 
 
 def _astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
