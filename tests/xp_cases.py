@@ -131,6 +131,7 @@ class Row:
     has_derivative: bool = True
     is_symmetric: bool = False
     is_shaped_by_values: bool = False
+    is_slow_to_trace: bool = False  # so it gets fewer examples
     # Where results are not unique: what is, given the results; and the same for derivatives.
     properties: Callable | None = None
     smooth_part: Callable = lambda results: results
@@ -591,6 +592,10 @@ rows(
     properties=_of_svd,
     smooth_part=lambda r: (r[1], marked(r[0], r[2], r[1].shape[-1])),
 )
+
+
+for _name in ("eigh", "eigvalsh", "svd", "svdvals", "pinv", "matrix_rank", "matrix_norm"):
+    ROWS[f"linalg.{_name}"].is_slow_to_trace = True
 
 
 def examples(name, *, smooth=False):

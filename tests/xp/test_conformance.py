@@ -5,6 +5,7 @@ that compile then take several examples in one trace. `make conformance` draws m
 """
 
 import contextlib
+import itertools
 import os
 import warnings
 import zlib
@@ -50,12 +51,14 @@ def _standard_and_quiet():
 
 
 def drawn(name, check, count, smooth=False):
-    """The examples that passed `check`, less the first, which is always the plainest."""
+    """What `check` returns for each of that many examples, which are the same on every run."""
     passed = []
+    if ROWS[name].is_slow_to_trace:
+        count = max(count // 4, 1)
 
     @seed(zlib.crc32(name.encode()))
     @settings(
-        max_examples=count + 1,
+        max_examples=count,
         deadline=None,
         database=None,
         phases=[Phase.generate, Phase.shrink],
@@ -66,7 +69,7 @@ def drawn(name, check, count, smooth=False):
         passed.append(check(example))
 
     run()
-    return passed[1:]
+    return passed
 
 
 def in_library(library, example):
@@ -109,6 +112,8 @@ def assert_conforms(name, example, results, expected, where):
         limits = np.finfo(wanted.dtype)
         if row.is_entrywise:  # XLA flushes subnormals, and `logaddexp` cancels near 0
             rtol, atol = 16 * limits.eps, limits.eps if name == "logaddexp" else limits.tiny
+            if name == "gamma" and "jax" in where:  # XLA has only the exponential of `lgamma`
+                rtol *= np.log(limits.max) / 8
         else:
             rtol, atol = 0, 64 * limits.eps * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         np.testing.assert_allclose(got, wanted, rtol, atol, err_msg=label)
@@ -172,7 +177,7 @@ def test_values(name):
         return example, expected
 
     cases = drawn(name, check, EXAMPLES)
-    for library, (example, expected) in zip(LIBRARIES * EXAMPLES, cases, strict=False):
+    for (example, expected), library in itertools.product(cases[::-4], LIBRARIES):
         args, kwargs = in_library(library, example)
         results = function(*args, **kwargs)
         if with_slots(example)[1]:
