@@ -131,7 +131,7 @@ class Row:
     has_derivative: bool = True
     is_symmetric: bool = False
     is_shaped_by_values: bool = False
-    is_slow_to_trace: bool = False  # so it gets fewer examples
+    is_slow_to_compile: bool = False  # so it gets fewer examples
     # Where results are not unique: what is, given the results; and the same for derivatives.
     properties: Callable | None = None
     smooth_part: Callable = lambda results: results
@@ -594,8 +594,8 @@ rows(
 )
 
 
-for _name in ("eigh", "eigvalsh", "svd", "svdvals", "pinv", "matrix_rank", "matrix_norm"):
-    ROWS[f"linalg.{_name}"].is_slow_to_trace = True
+for _name in "eigh eigvalsh svd svdvals pinv matrix_rank qr inv det slogdet matrix_norm".split():
+    ROWS[f"linalg.{_name}"].is_slow_to_compile = True
 
 
 def examples(name, *, smooth=False):

@@ -53,7 +53,7 @@ def _standard_and_quiet():
 def drawn(name, check, count, smooth=False):
     """What `check` returns for each of that many examples, which are the same on every run."""
     passed = []
-    if ROWS[name].is_slow_to_trace:
+    if ROWS[name].is_slow_to_compile:
         count = max(count // 4, 1)
 
     @seed(zlib.crc32(name.encode()))
@@ -160,7 +160,11 @@ def traced(name, cases, backend):
     return each.with_options(backend=backend)(*arrays)
 
 
-def in_groups(cases):
+def to_compile(cases, backend, fixed=()):
+    """Groups for one trace each. A short run takes the last few, and fewest for XLA."""
+    cases = [*cases, *fixed]
+    if not IS_LONG:
+        return [cases[-1:] if backend == "jax" else cases[-2 - len(fixed) :]]
     return [cases[n : n + IN_ONE_TRACE] for n in range(0, len(cases), IN_ONE_TRACE)]
 
 
@@ -183,8 +187,9 @@ def test_values(name):
         if with_slots(example)[1]:
             assert all(type(x) is type(library.ones(1)) for x in flatten(results)[0])
         assert_conforms(name, example, results, expected, f"on arrays of {library.__name__}")
-    for group in in_groups([*cases, *map(check, row.fixed)] * (not row.is_shaped_by_values)):
-        for backend in ("native", "torch", "jax", "python"):
+    fixed = [check(example) for example in row.fixed]
+    for backend in () if row.is_shaped_by_values else ("native", "torch", "jax", "python"):
+        for group in to_compile(cases, backend, fixed):
             all_results = traced(name, [example for example, _ in group], backend)
             for (example, expected), results in zip(group, all_results, strict=True):
                 assert_conforms(name, example, results, expected, f"on the {backend} backend")
@@ -252,6 +257,7 @@ def test_derivatives(name):
         check_slopes(name, [slope := Slope(name, example)], "numpy")
         return slope
 
-    for group in in_groups(drawn(name, check, EXAMPLES // 2, smooth=True)):
-        for backend in ("native", "torch", "jax") if IS_LONG else ("native",):
+    slopes = drawn(name, check, EXAMPLES // 2, smooth=True)
+    for backend in ("native", "torch", "jax") if IS_LONG else ("native",):
+        for group in to_compile(slopes if IS_LONG else slopes[-1:], backend):
             check_slopes(name, group, backend)

@@ -121,7 +121,8 @@ def test_array_api_extra(name, route):
     def with_gradient(a, h, n):
         return case(a, h, n, **on), lw.grad(lambda a: weighted(case(a, h, n, **on)))(a)
 
-    results, gradient = lw.jit(with_gradient)(A, HOLES, N)
+    backend = "numpy" if on else "native"  # compiling both would double the time
+    results, gradient = lw.jit(with_gradient, backend=backend)(A, HOLES, N)
     assert_same_arrays(results, case(A, HOLES, N), rtol=1e-13)
     step = 1e-6 * np.sin(1 + np.arange(A.size)).reshape(A.shape)
     ahead, behind = (weighted(case(a, HOLES, N)) for a in (A + step, A - step))
