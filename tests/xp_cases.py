@@ -18,7 +18,22 @@ NUMBERS = FLOATS + INTEGERS
 BITS = INTEGERS + BOOLS
 ANY = NUMBERS + BOOLS
 
-SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 2.5, math.inf, -math.inf, math.nan]
+SPECIAL = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    0.5,
+    -0.5,
+    2.0,
+    -2.0,
+    3.0,
+    -3.0,
+    2.5,
+    math.inf,
+    -math.inf,
+    math.nan,
+]
 _SIZES = st.sampled_from([3, 2, 1, 0, 4, 9])
 
 
@@ -82,7 +97,10 @@ class Draw:
         elif self.smooth:
             return np.asarray(rng.uniform(0.2, 3, shape) * rng.choice([-1, 1], shape))
         else:
-            common, rare = rng.integers(-16, 17, shape) / 8, rng.choice(SPECIAL[-4:] + [-0.0], shape)
+            common, rare = (
+                rng.integers(-16, 17, shape) / 8,
+                rng.choice(SPECIAL[-4:] + [-0.0], shape),
+            )
         share = 0 if finite else self.one(0, 0.2)
         return np.where(rng.random(shape) < share, rare, common).astype(dtype)
 

@@ -73,7 +73,7 @@ def cov(
     fweights: Any = None,
     aweights: Any = None,
 ) -> Any:
-    rows = []
+    rows: list[Any] = []
     for each in [m] if y is None else [m, y]:
         given = np.asarray(each, np.float64)
         if given.ndim > 2:
