@@ -86,20 +86,20 @@ def _triangular(a: Any, b: Any) -> tuple[Any, Any, Any]:
     for k in range(len(a) - 1):
         best = np.argmax(np.where(rows >= k, abs(column(a, k)), -1))
         a, b, is_odd = rows_swapped(a, k, best), rows_swapped(b, k, best), is_odd != (best != k)
-        top, is_below = row(a, k), (rows > k)[:, None]
-        factors = (column(a, k) / row(top, k))[:, None]
-        a = np.where(is_below, a - factors * top, a)
-        b = np.where(is_below, b - factors * row(b, k), b)
+        top, right, factors = row(a, k), row(b, k), column(a, k)
+        for i in range(k + 1, len(a)):
+            factor = row(factors, i) / row(factors, k)
+            a, b = with_row(a, i, row(a, i) - factor * top), with_row(b, i, row(b, i) - factor * right)
     return a, b, is_odd
 
 
 def solve_in_loops(a: Any, b: Any) -> Any:
     a, x, _ = _triangular(a, b)
-    rows = arange(len(a))[:, None]
     for k in range(len(a) - 1, -1, -1):
-        above = column(a, k)
-        found = row(x, k) / row(above, k)
-        x = with_row(np.where(rows < k, x - above[:, None] * found, x), k, found)
+        own, rest = row(a, k), row(x, k)
+        for i in range(k + 1, len(a)):
+            rest = rest - row(own, i) * row(x, i)
+        x = with_row(x, k, rest / row(own, k))
     return x
 
 
