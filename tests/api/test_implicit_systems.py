@@ -72,3 +72,37 @@ def test_debug_checks_every_entry():
         assert f([4.0, 4.0]).tolist() == [2, 2]
         with pytest.raises(lw.LoopwiseError, match=r"returned 3\.0, where its residual is 3\.0"):
             f([4.0, 6.0])
+
+
+def test_third_order_in_a_pair():
+    @lw.implicit(lambda x, a: (x[1] - x[0] ** 2, x[0] * x[1] - a))
+    def cube_root(a):
+        x = np.cbrt(lw.stop_gradient(a))
+        return x, x * x
+
+    third = lw.grad(lw.grad(lw.grad(lw.elementwise(lambda a: cube_root(a)[0], backend="numpy"))))
+    a = np.array([1.0, 8.0])
+    np.testing.assert_allclose(third(a), 10 / 27 * a ** (-8 / 3))
+
+
+def test_hundreds_of_unknowns(backend):
+    rng = np.random.default_rng(0)
+    coupling, (right, v) = rng.normal(size=(300, 300)) / 100, rng.normal(size=(2, 300))
+
+    @lw.implicit(lambda x, right: x - np.tanh(coupling @ x + right))
+    def settle(right):
+        x = right = lw.stop_gradient(right)
+        for _ in range(40):
+            x = np.tanh(coupling @ x + right)
+        return x
+
+    def gradient(right):
+        slopes = 1 - settle(right) ** 2
+        return slopes * np.linalg.solve(np.eye(300) - coupling.T * slopes, np.ones(300))
+
+    ours = lw.grad(lw.jit(lambda right: settle(right).sum(), backend=backend))
+    first, second = lw.jvp(ours, (right,), (v,))
+    np.testing.assert_allclose(first, gradient(right), atol=1e-12)
+    expected = differences(lambda t: gradient(right + t * v), np.zeros(1))[:, 0]
+    np.testing.assert_allclose(second, expected, atol=1e-8)
+    assert "solve" in ours.explain(right).graph
