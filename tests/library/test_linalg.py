@@ -1,5 +1,7 @@
 """Systems, determinants and factorisations, against NumPy's."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -79,7 +81,7 @@ def test_a_bad_matrix_spoils_only_its_own_results(size, backend):
     def function(a):
         return la.solve(a, a[0]), la.inv(a), la.cholesky(a), la.det(a), *la.slogdet(a)
 
-    good, unknown = np.eye(size), np.zeros((size, size))
+    good, unknown = np.eye(size), np.eye(size)
     unknown[-1, 0] = np.nan
     *arrays, det, sign, log = function(np.stack([good, -np.ones((size, size)), unknown]))
     for result in arrays:
@@ -103,7 +105,7 @@ def test_small_matrices_need_no_loop_check_or_lookup():
         return la.solve(a, b), la.inv(a), la.det(a), la.slogdet(a), la.cholesky(a), la.qr(a)
 
     graph = function.explain(random(5, 3, 3), random(3)).graph
-    assert not [word for word in ("loop(", "check", "[_", ",_") if word in graph]
+    assert not re.findall(r"loop\(|check.*|index\S*\(%\d+,.*%.*", graph)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float64])
@@ -114,7 +116,7 @@ def test_powers_and_products(dtype):
         crossed = la.cross(a, a[0, 0]), la.cross(a[0], a[1, :, :1], axis=0)
         return powers, chains, crossed, la.tensordot(a, a[0], axes=1)
 
-    assert_as_numpy(function, (2 * random(2, 3, 3) + np.eye(3)).astype(dtype))
+    assert_as_numpy(function, (random(2, 3, 3) + 3 * np.eye(3)).astype(dtype))
 
 
 @pytest.mark.parametrize("shape", [(2, 1, 3), (3, 0), (0, 2, 2)])

@@ -7,8 +7,10 @@ import numpy as np
 
 from loopwise._api.rules.custom import custom_jvp
 from loopwise._api.rules.stop import stop_gradient
+from loopwise._library.eigen import symmetric
 from loopwise._library.singular import svd, svdvals
 from loopwise._library.solving import inv
+from loopwise._library.toolkit import on_cores
 from loopwise._trace.creation import zeros
 from loopwise._trace.matrices import as_floats, matrix_shape
 from loopwise._trace.values import shape_of
@@ -25,10 +27,6 @@ def _for_each_value(tolerance: Any) -> Any:
     return np.expand_dims(tolerance, -1)
 
 
-def _symmetric(a: Any) -> Any:
-    return np.tril(a) + np.tril(a, -1).mT
-
-
 def matrix_rank(x: Any, /, *, rtol: Any = None) -> Any:
     return numpy_matrix_rank(x, rtol=rtol)
 
@@ -39,7 +37,7 @@ def numpy_matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol:
     (a,) = stop_gradient(as_floats(A))
     if len(shape_of(a)) < 2:
         return np.any(a != 0).astype(np.int64)
-    s = svdvals(_symmetric(a) if hermitian else a)
+    s = svdvals(symmetric(a, "L") if hermitian else a)
     if tol is not None:
         return np.count_nonzero(s > _for_each_value(tol), axis=-1)
     cutoff = s[..., :1] * _for_each_value(_rounding(a) if rtol is None else rtol)
@@ -57,21 +55,28 @@ def numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any 
         raise ValueError("pinv takes rcond or rtol, but not both")
     if rtol is ...:
         rtol = _NUMPY_TOLERANCE if rcond is None else rcond
-    return pinv(_symmetric(as_floats(a)[0]) if hermitian else a, rtol=rtol)
+    return pinv(symmetric(a, "L") if hermitian else a, rtol=rtol)
 
 
-def _pseudo_inverse(a: Any, rtol: Any) -> tuple[Any, Any]:
-    """With which singular values it drops."""
-    is_fine = rtol is None or rtol is _NUMPY_TOLERANCE
-    u, s, vh = svd(stop_gradient(a) if is_fine else a, full_matrices=False)
-    is_dropped = s <= s[..., :1] * _for_each_value(_rounding(a) if rtol is None else rtol)
-    by_vectors = vh.mT @ (np.where(is_dropped, 0, 1 / s)[..., None] * u.mT)
-    by_rule = _at_constant_rank(np.broadcast_to(a, by_vectors.mT.shape), stop_gradient(by_vectors))
-    if is_fine:
-        return by_rule, is_dropped
-    # The rule takes what was dropped for zero, which a coarse tolerance may make untrue.
-    is_truncated = np.any(is_dropped & (s > s[..., :1] * _rounding(a)), axis=-1, keepdims=True)
-    return np.where(is_truncated[..., None], by_vectors, by_rule), is_dropped
+def _pseudo_inverse(a: Any, rtol: Any) -> Any:
+    """With the rank that is left."""
+    may_truncate = rtol is not None and rtol is not _NUMPY_TOLERANCE
+
+    def of_one(core: Any, tolerance: Any) -> tuple[Any, Any]:
+        inverse, s, is_dropped = _by_vectors(stop_gradient(core), tolerance)
+        rank = np.count_nonzero(~is_dropped)
+        # The rule takes what was dropped for zero, which a coarse tolerance may make untrue.
+        if may_truncate and np.any(is_dropped & (s > s[:1] * _rounding(core))):
+            return _by_vectors(core, tolerance)[0], rank
+        return _at_constant_rank(core, inverse), rank
+
+    return on_cores(of_one, (2, 0), a, _rounding(a) if rtol is None else rtol)
+
+
+def _by_vectors(a: Any, rtol: Any) -> tuple[Any, Any, Any]:
+    u, s, vh = svd(a, full_matrices=False)
+    is_dropped = s <= s[:1] * rtol
+    return (vh.T * np.where(is_dropped, 0, 1 / s)) @ u.T, s, is_dropped
 
 
 @custom_jvp
@@ -83,14 +88,14 @@ def _at_constant_rank(a: Any, inverse: Any) -> Any:
 @_at_constant_rank.defjvp
 def _pseudo_inverse_change(primals: Any, tangents: Any) -> Any:
     a, da, p = primals[0], tangents[0], _at_constant_rank(*primals)
-    is_wide = a.shape[-2] < a.shape[-1]
-    return p, _change_if_tall(a.mT, da.mT, p.mT).mT if is_wide else _change_if_tall(a, da, p)
+    is_wide = len(a) < len(p)
+    return p, _change_if_tall(a.T, da.T, p.T).T if is_wide else _change_if_tall(a, da, p)
 
 
 def _change_if_tall(a: Any, da: Any, p: Any) -> Any:
     """Golub and Pereyra's formula, in an order that makes no matrix larger than `a`."""
     inner = p @ da
-    left, right = (p @ p.mT) @ da.mT, inner.mT @ p
+    left, right = (p @ p.T) @ da.T, inner.T @ p
     return left - (left @ a + inner) @ p + right - (p @ a) @ right
 
 
@@ -104,12 +109,12 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
         )
     if rcond is not None:
         rcond = np.where((rcond <= 0) | (rcond >= 1), np.finfo(a.dtype).eps / 2, rcond)
-    inverse, is_dropped = _pseudo_inverse(a, rcond)
+    inverse, rank = _pseudo_inverse(a, rcond)
     x, residuals = inverse @ b, zeros(0, a.dtype)
     if len(a) > len(x):
         squares = np.atleast_1d(np.sum((b - a @ x) ** 2, axis=0))
-        residuals = np.where(np.any(is_dropped), math.nan, squares)
-    return x, residuals, np.count_nonzero(~is_dropped).astype(np.int32), svdvals(a)
+        residuals = np.where(rank < len(x), math.nan, squares)
+    return x, residuals, rank.astype(np.int32), svdvals(a)
 
 
 def cond(x: Any, p: Any = None) -> Any:
