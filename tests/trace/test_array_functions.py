@@ -176,7 +176,7 @@ def test_product_has_derivatives_at_zeros(backend):
         (lambda v: np.fft.fft(v), lw.TraceError, "fft cannot take traced values"),
         (lambda v: v.tobytes(), lw.TraceError, r"has no \.tobytes"),
         (lambda v: v.reshape(3, order="F"), lw.TraceError, "order"),
-        (lambda v: np.linalg.norm(np.diag(v), 2), lw.TraceError, "singular values"),
+        (lambda v: np.linalg.norm(np.diag(v), 3), ValueError, "not an order for matrices"),
         (lambda v: np.zeros(int(v[0])), lw.TraceError, "needed as a Python integer"),
     ],
 )

@@ -1,8 +1,8 @@
 """The gradient of a determinant, in a form that can be differentiated at a singular matrix.
 
 `det(a) * inv(a).T` is NaN there, and near there its derivatives cancel. So complete pivoting moves
-whatever is singular into a last 3 x 3 block, whose cofactors need no division. That is right at every
-order unless the rank falls short by more than three. Then the cofactors and their first two
+whatever is singular into a last 3 x 3 block, whose cofactors need no division. That is right at
+every order unless the rank falls short by more than three. Then the cofactors and their first two
 derivatives are zero, and later ones are given as NaN.
 """
 
@@ -35,9 +35,10 @@ def cofactors(a: Any, det: Callable[[Any], Any]) -> Any:
     """Of a matrix of at least three rows."""
     if len(a) == _LAST:
         return _of_three(a)
-    if is_large(a):  # LAPACK does not pivot completely, so it serves where that is not needed
+    if is_large(a):
+        # LAPACK does not pivot completely. Each order then loses a factor of the condition number.
         inverse = inverse_of(a)
-        if abs(a).max() * abs(inverse).max() < np.finfo(a.dtype).eps ** -0.3:
+        if abs(a).max() * abs(inverse).max() < np.finfo(a.dtype).eps ** (-1 / 6):
             return det(a) * inverse.T
     return _by_blocks(a, det)
 
@@ -67,8 +68,9 @@ def _by_blocks(a: Any, det: Callable[[Any], Any]) -> Any:
 def _swept(a: Any) -> tuple[Any, ...]:
     """Exchange all but the last unknowns of `rows @ a @ columns.T` with their right sides.
 
-    That turns the blocks `[[B, C], [D, E]]` into `[[B⁻¹, B⁻¹ C], [-D B⁻¹, E - D B⁻¹ C]]`. With it come
-    `det(B)` times the permutations' signs, the permutations, and the last pivot over the first.
+    That turns the blocks `[[B, C], [D, E]]` into `[[B⁻¹, B⁻¹ C], [-D B⁻¹, E - D B⁻¹ C]]`.
+    With it come `det(B)` times the permutations' signs, the permutations, and the last pivot over
+    the first.
     """
     n, largest = len(a), abs(a).max()
     rows, columns, positions = arange(n), arange(n), arange(n)

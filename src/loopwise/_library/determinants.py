@@ -43,13 +43,13 @@ def _scaled_det(a: Any) -> tuple[Any, Any]:
             product = product * pivot
             is_in_range &= abs(product) >= limits.smallest_normal
         is_in_range &= abs(product) <= limits.max
-    power = a.dtype.type(0)
+    power = np.int32(0)
     if not is_in_range:
         product, is_singular = a.dtype.type(1), False
         for pivot in pivots:
             fraction, shift = np.frexp(pivot)
             product, carry = np.frexp(product * fraction)
-            power, is_singular = power + (shift + carry).astype(a.dtype), is_singular | (pivot == 0)
+            power, is_singular = power + shift + carry, is_singular | (pivot == 0)
         if is_singular:
             product = np.sum(0 * a)  # which is NaN if an entry is not finite
     return np.where(is_odd, 0 - product, product), power
@@ -57,12 +57,12 @@ def _scaled_det(a: Any) -> tuple[Any, Any]:
 
 def _det_by_pivots(a: Any) -> Any:
     product, power = _scaled_det(a)
-    return np.ldexp(product, power.astype(np.int32)) if power else product
+    return np.ldexp(product, power) if power else product
 
 
 def _slogdet_by_pivots(a: Any) -> tuple[Any, Any]:
     product, power = _scaled_det(a)
-    return np.sign(product), np.log(abs(product)) + math.log(2) * power
+    return np.sign(product), np.log(abs(product)) + math.log(2) * power.astype(a.dtype)
 
 
 @custom_jvp

@@ -89,7 +89,10 @@ def _triangular(a: Any, b: Any) -> tuple[Any, Any, Any]:
         top, right, factors = row(a, k), row(b, k), column(a, k)
         for i in range(k + 1, len(a)):
             factor = row(factors, i) / row(factors, k)
-            a, b = with_row(a, i, row(a, i) - factor * top), with_row(b, i, row(b, i) - factor * right)
+            a, b = (
+                with_row(a, i, row(a, i) - factor * top),
+                with_row(b, i, row(b, i) - factor * right),
+            )
     return a, b, is_odd
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._ir.types import BOOL, INT64
-from loopwise._trace import contractions
+from loopwise._trace import contractions, linear_algebra
 from loopwise._trace.manipulation import along
 from loopwise._trace.numpy_only.toolkit import nx, unsupported
 from loopwise._trace.written import written
@@ -35,18 +35,15 @@ def cross(
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = nx.unstack(nx.asarray(a), axis=axisa), nx.unstack(nx.asarray(b), axis=axisb)
+    a, b = nx.moveaxis(nx.asarray(a), axisa, 0), nx.moveaxis(nx.asarray(b), axisb, 0)
     if {len(a), len(b)} - {2, 3}:
         raise ValueError("a cross product needs vectors of 2 or 3 entries")
     if len(a) != len(b):
-        raise unsupported("numpy.cross of 2 entries with 3", "Append a zero.", *a, *b)
-
-    def area(i: int, j: int) -> Any:
-        return nx.subtract(nx.multiply(a[i], b[j]), nx.multiply(a[j], b[i]))
-
+        raise unsupported("numpy.cross of 2 entries with 3", "Append a zero.", a, b)
     if len(a) == 2:
-        return area(0, 1)
-    return nx.moveaxis(nx.stack([area(1, 2), area(2, 0), area(0, 1)], -1), -1, axisc)
+        return nx.subtract(nx.multiply(a[0], b[1]), nx.multiply(a[1], b[0]))
+    product = linear_algebra.cross(nx.moveaxis(a, 0, -1), nx.moveaxis(b, 0, -1))
+    return nx.moveaxis(product, -1, axisc)
 
 
 def polyval(p: Any, x: Any) -> Any:
