@@ -72,7 +72,8 @@ def _det(a: Any) -> Any:
 
 @_det.defjvp
 def _det_change(primals: Any, tangents: Any) -> Any:
-    return _det(*primals), np.sum(cofactors(*primals, _det) * tangents[0])
+    (a,), (da,) = primals, tangents
+    return _det(a), np.sum(cofactors(a, _det) * da)
 
 
 @custom_jvp
