@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.special
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as shapes
 
@@ -193,14 +194,12 @@ def entrywise(names, dtypes, arity, *, domain=None, second=None, signs_zeros=Tru
     rows(names, draw, fixed=fixed, is_entrywise=True, signs_zeros=signs_zeros, **options)
 
 
-def from_scipy(name):
-    import scipy.special
-
-    return lambda x: getattr(scipy.special, name)(x.astype(float)).astype(x.dtype)
+def in_float64(function):
+    return lambda x: function(x.astype(float)).astype(x.dtype)
 
 
 def log_gamma(x):
-    return np.where(np.isinf(x), math.inf, from_scipy("gammaln")(x))
+    return np.where(np.isinf(x), math.inf, in_float64(scipy.special.gammaln)(x))
 
 
 entrywise("asinh atan cos cosh exp expm1 reciprocal sin sinh tan tanh", FLOATS, 1)
@@ -227,8 +226,9 @@ entrywise("logical_and logical_or logical_xor", BOOLS, 2)
 entrywise("imag", NUMBERS, 1, oracle=np.imag)
 for _name in ("cbrt", "exp2", "frexp"):
     entrywise(_name, FLOATS, 1, oracle=getattr(np, _name))
-for _name in ("erf", "erfc", "gamma"):
-    entrywise(_name, FLOATS, 1, oracle=from_scipy(_name))
+for _name in ("erf", "erfc"):
+    entrywise(_name, FLOATS, 1, oracle=in_float64(np.vectorize(getattr(math, _name), "d")))
+entrywise("gamma", FLOATS, 1, oracle=in_float64(scipy.special.gamma))
 rows("lgamma", lambda g: call(g.array(FLOATS)), oracle=log_gamma)
 
 
@@ -242,7 +242,8 @@ def _(g):
     x = g.array(NUMBERS)
     low = g.entries(x.dtype.type, g.within(x.shape), finite=True)
     high = np.asarray(low + 2)
-    return call(x, **g.one({"min": low, "max": high}, {"max": high}, {"min": 1}, {}))
+    by_name = call(x, **g.one({"min": low, "max": high}, {"max": high}, {"min": 1}, {}))
+    return g.one(call(x, low), by_name, call(x, low, max=high), call(x, None, high))
 
 
 @rows("where")

@@ -5,9 +5,9 @@ import warnings
 
 import numpy as np
 import pytest
-from support import assert_matches_numpy, assert_matches_python, assert_refused, line_of
 
 import loopwise as lw
+from support import assert_matches_numpy, assert_matches_python, assert_refused, line_of
 
 TABLE = np.arange(3.0)
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from support import assert_matches_numpy
 
 import loopwise as lw
+from support import assert_matches_numpy
 
 A = np.array([[0.5, -2.0, 3.25], [1.5, 4.0, -0.75]])
 HOLES = np.float32([[1, np.nan, -np.inf], [np.inf, 2, 0.5]])

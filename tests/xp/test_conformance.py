@@ -10,15 +10,16 @@ import os
 import warnings
 import zlib
 
+import array_api_compat.numpy as compat
 import array_api_strict as strict
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
-from xp_cases import ANY, ROWS, examples, function_in
 
 import loopwise as lw
 from loopwise import xp
 from loopwise._trees import flatten, map_leaves
+from xp_cases import ANY, ROWS, examples, function_in
 
 jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
 
@@ -154,8 +155,8 @@ def applied(function, template, arrays):
     return function(*filled(args, arrays), **{k: filled(v, arrays) for k, v in kwargs.items()})
 
 
-def traced(name, cases, backend):
-    function, (templates, arrays) = function_in(xp, name), with_slots(cases)
+def traced(name, cases, backend, namespace=xp):
+    function, (templates, arrays) = function_in(namespace, name), with_slots(cases)
     each = lw.jit(lambda *arrays: [applied(function, x, arrays) for x in templates])
     return each.with_options(backend=backend)(*arrays)
 
@@ -193,6 +194,19 @@ def test_values(name):
             all_results = traced(name, [example for example, _ in group], backend)
             for (example, expected), results in zip(group, all_results, strict=True):
                 assert_conforms(name, example, results, expected, f"on the {backend} backend")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, row in ROWS.items() if not (row.oracle or row.is_shaped_by_values)]
+)
+def test_through_array_api_compat(name):
+    """This is the namespace that it finds for a traced array, which has the type of NumPy's."""
+
+    def check(example):
+        (results,) = traced(name, [example], "numpy", compat)
+        assert_conforms(name, example, results, expected_of(name, example), "through compat")
+
+    drawn(name, check, EXAMPLES // 2)
 
 
 def floats_in(results):

@@ -8,11 +8,11 @@ import operator
 import array_api_strict as strict
 import numpy as np
 import pytest
-from support import assert_same_arrays
-from xp_cases import ANY, FLOATS, INTEGERS, ROWS, function_in
 
 import loopwise as lw
 from loopwise import xp
+from support import assert_same_arrays
+from xp_cases import ANY, FLOATS, INTEGERS, ROWS, function_in
 
 NOT_IN_THE_STANDARD = {
     *("ArrayAPIStrictFlags", "Device", "__version__", "get_array_api_strict_flags"),

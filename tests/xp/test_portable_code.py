@@ -5,10 +5,10 @@ import os
 import array_api_extra as xpx
 import numpy as np
 import pytest
-from support import assert_same_arrays, logged, run_script
 
 import loopwise as lw
 from loopwise import xp
+from support import assert_same_arrays, logged, run_script
 
 A = np.array([[0.5, -2.0, 3.25, 0.0], [1.5, 4.0, -0.75, 2.0], [-1.0, 0.25, 2.5, 6.0]])
 HOLES = np.array([[1.0, np.nan, 3.0], [np.nan, np.nan, np.nan], [np.inf, -np.inf, 2.0]])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from loopwise._errors import TraceError
 from loopwise._ir.graph import TRUE, Constant, Value
@@ -133,6 +133,11 @@ class Flags(NamedTuple):
     """Those of NumPy's flags that do not depend on a layout in memory."""
 
     writeable: bool
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise TraceError(f"a traced array has no .flags.{name}", "Only .flags.writeable is known.")
 
 
 class TracedArray:

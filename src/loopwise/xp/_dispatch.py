@@ -29,14 +29,13 @@ def elementwise(name: str) -> Implementation:
     """The function of this name. Arrays go to NumPy's, or are compiled for if it has none."""
     on_scalars = ELEMENTWISE[name]
     on_traced = _ON_WHOLE_ARRAYS.get(name) or on_entries(on_scalars)
+    in_numpy = _clip if name == "clip" else getattr(np, name, None)
     compiled = functools.cache(lambda: Function(on_scalars))
 
     def on_concrete(*args: Any, **kwargs: Any) -> Any:
         is_foreign = any(map(hosts.host_of, [*args, *kwargs.values()]))
         with untraced():
-            return (compiled() if is_foreign else getattr(np, name, None) or compiled())(
-                *args, **kwargs
-            )
+            return (compiled() if is_foreign else in_numpy or compiled())(*args, **kwargs)
 
     on_concrete.__module__, on_concrete.__qualname__ = "loopwise.xp", name  # for messages
     in_trace = registry.entry(on_concrete, on_traced, is_numpy=True)
@@ -57,6 +56,13 @@ def on_arrays(name: str) -> Implementation:
 def in_linalg(name: str) -> Implementation:
     function = dispatched(LINALG[name], _pinv if name == "pinv" else getattr(np.linalg, name))
     return _named(function, name, "loopwise.xp.linalg")
+
+
+def _clip(x: Any, /, *bounds: Any, **options: Any) -> Any:
+    """NumPy takes both bounds by position, or neither."""
+    if len(bounds) == 1 and "a_max" not in options:
+        bounds = (*bounds, options.pop("max", None))
+    return np.clip(x, *bounds, **options)
 
 
 def _pinv(x: Any, /, *, rtol: Any = None) -> Any:
