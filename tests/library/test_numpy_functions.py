@@ -354,6 +354,7 @@ def test_refused(function, error, saying):
         (np.spacing, "numpy.spacing"),
         (np.gcd.reduce, "numpy.gcd.reduce"),
         (np.i0, "numpy.i0"),
+        (np.asarray_chkfinite, "numpy.asarray_chkfinite"),
         (np.linalg.eigvals, "numpy.linalg.eigvals"),
         (np.fft.fft, "numpy.fft.fft"),
     ],

@@ -78,9 +78,42 @@ def test_wraps_leaves_a_local_wrapper_its_own_body(backend):
         def doubled(v):
             return 2 * inner(v)
 
-        return doubled(x)
+        doubled.__doc__ = "Twice that."
+        return doubled(x) + len(doubled.__doc__)
 
     assert_matches_python(f, [1.0, 2.0], backend=backend)
+
+
+def test_traced_code_can_be_tried_for_errors_of_type(backend):
+    def f(x):
+        try:
+            y = np.asarray([x, 2 * x])[1] if x > 1 else x
+        except (TypeError, AttributeError):
+            y = 0.0
+        return y
+
+    assert_matches_python(f, [0.5, 2.0], backend=backend)
+
+
+def raises_on_a_path(x):
+    try:
+        if x > 1:
+            raise TypeError
+    except TypeError:
+        return 0.0
+    return x
+
+
+def mistaken_on_a_path(x):
+    try:
+        return len(1) if x > 1 else x
+    except TypeError:
+        return 0.0
+
+
+@pytest.mark.parametrize("function", [raises_on_a_path, mistaken_on_a_path])
+def test_but_not_where_some_elements_would_raise_one(function):
+    assert_refused(function, at="try:", saying="`try` surrounds")
 
 
 def deprecated(x):
@@ -101,6 +134,8 @@ def test_a_warning_for_every_element_is_given_while_compiling():
 def test_flags_tell_what_can_be_written_to():
     f = lambda x: [a.flags.writeable for a in (x, x[1:], np.broadcast_to(x, (2, 3)), TABLE)]
     assert lw.jit(f)(np.ones(3)) == [True, True, False, False]
+    with pytest.raises(lw.TraceError, match=r"no \.flags\.owndata"):
+        lw.jit(lambda x: getattr(x.flags, "owndata", False))(np.ones(3))
 
 
 def test_options_that_ask_for_nothing(backend):

@@ -14,7 +14,7 @@ import array_api_compat.numpy as compat
 import array_api_strict as strict
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 
 import loopwise as lw
 from loopwise import xp
@@ -113,8 +113,8 @@ def assert_conforms(name, example, results, expected, where):
         limits = np.finfo(wanted.dtype)
         if row.is_entrywise:  # XLA flushes subnormals, and `logaddexp` cancels near 0
             rtol, atol = 16 * limits.eps, limits.eps if name == "logaddexp" else limits.tiny
-            if name == "gamma" and "jax" in where:  # XLA has only the exponential of `lgamma`
-                rtol *= np.log(limits.max) / 8
+            if where == "on the jax backend":  # XLA's own, such as `atanh`, are 50 ulp out
+                rtol *= 16
         else:
             rtol, atol = 0, 64 * limits.eps * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         np.testing.assert_allclose(got, wanted, rtol, atol, err_msg=label)
@@ -203,6 +203,7 @@ def test_through_array_api_compat(name):
     """This is the namespace that it finds for a traced array, which has the type of NumPy's."""
 
     def check(example):
+        assume(name != "clip" or all(x.ndim for x in with_slots(example)[1]))  # see the manual
         (results,) = traced(name, [example], "numpy", compat)
         assert_conforms(name, example, results, expected_of(name, example), "through compat")
 

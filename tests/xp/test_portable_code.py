@@ -152,6 +152,7 @@ def values(a, b):
     return [
         *(logsumexp(a), logsumexp(a, axis=0), logsumexp(a, axis=(0, 1), keepdims=True)),
         *(logsumexp(a[0, 0]), logsumexp(a, axis=1, b=abs(b)), logsumexp(a[:0], axis=0)),
+        logsumexp([a[0, 0], b[0]]),
         *logsumexp(a, axis=-1, b=b, return_sign=True),
         *(softmax(a), softmax(a, axis=1)),
     ]

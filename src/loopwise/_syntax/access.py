@@ -43,6 +43,7 @@ from loopwise._trace.values import is_array, operand, viewable
 from loopwise._trees import is_tuple
 
 _SHORT_LOOP = 16
+_LABELS = ("__doc__", "__module__", "__name__", "__qualname__", "__signature__")
 
 
 def _find_in_class(cls: type, key: tuple[str, type | None]) -> Any:
@@ -136,6 +137,9 @@ def _bind(found: Any, instance: Any, natively: Callable[[], Any]) -> Any:
 
 
 def store_attribute(holder: Any, name: str, value: Any) -> None:
+    if isinstance(holder, calls.Closure) and name in _LABELS and holder.block is current().block:
+        setattr(holder, name, value)  # on the path that made it, so there is nothing to undo
+        return
     if not is_plain_instance(holder) or current().heap.is_read_only(holder):
         raise side_effect(f"this assigns to .{name} of an object from outside the function")
     found = class_attribute(type(holder), name)

@@ -54,10 +54,10 @@ _Memoised = type(functools.cache(abs))
 class Closure(StandIn):
     """A function defined inside compiled code."""
 
-    __slots__ = ("defaults", "frame", "node")  # `functools.wraps` copies what is in `__dict__`
+    __slots__ = ("block", "defaults", "frame", "node")  # `functools.wraps` would copy a `__dict__`
 
     def __init__(self, node: FunctionNode, frame: Frame) -> None:
-        self.node, self.frame = node, frame
+        self.node, self.frame, self.block = node, frame, current().block
         self.__name__ = self.__qualname__ = function_scope(node).name
         keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         self.defaults: Defaults = (

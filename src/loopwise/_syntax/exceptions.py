@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Iterator
 
 from loopwise._errors import TraceError
+from loopwise._ir.graph import Node, Region
+from loopwise._ir.ops.structured import Check
 from loopwise._syntax import calls, control, expressions, names, operators, statements
 from loopwise._syntax.deferred import raise_exception
 from loopwise._syntax.frame import FLAGS, JUMPED, RESULT, Frame
@@ -40,7 +42,7 @@ def run_assert(node: ast.Assert, frame: Frame) -> None:
 
 
 def run_try(node: ast.Try, frame: Frame) -> None:
-    """Only concrete code can be tried: a failure at run time does not come back to a handler."""
+    """A failure at run time does not come back to a handler, so there must be none to catch."""
     session = current()
     position, callers = session.position, session.callers
     try:
@@ -68,21 +70,33 @@ def run_try(node: ast.Try, frame: Frame) -> None:
 
 
 @contextlib.contextmanager
-def _without_traced_code(node: ast.stmt, frame: Frame) -> Iterator[None]:
+def _without_traced_code(node: ast.Try, frame: Frame) -> Iterator[None]:
     session = current()
     nodes, start = session.block.nodes, len(session.block.nodes)
     was_trying, session.is_trying = session.is_trying, True
+    is_harmless = False
     try:
         yield
+        is_harmless = len(nodes) > start and _has_nothing_to_catch(node, nodes[start:], frame)
     finally:
         session.is_trying = was_trying
-        if emitted := nodes[start:]:
+        if (emitted := nodes[start:]) and not is_harmless:
             session.at(frame, node)
             raise TraceError(
                 "`try` surrounds code that works on traced values, whose failures cannot be caught",
                 "Test for the case with `if`, or call a compiled function's .attempt().",
                 _blame=[value for each in emitted for value in (*each.inputs, *each.outputs)],
             )
+
+
+def _has_nothing_to_catch(node: ast.Try, emitted: list[Node], frame: Frame) -> bool:
+    """Whether the code cannot fail, and is only tried for errors that no number can cause."""
+    inside = Region([], emitted, []).walk()
+    if node.finalbody or any(isinstance(each, Check) for each in inside):
+        return False
+    caught = [expressions.evaluate(h.type, frame) if h.type else Exception for h in node.handlers]
+    classes = [cls for each in caught for cls in (each if isinstance(each, tuple) else [each])]
+    return all(cls in (TypeError, AttributeError, ImportError) for cls in classes)
 
 
 def _handles(handler: ast.ExceptHandler, error: Exception, frame: Frame) -> bool:

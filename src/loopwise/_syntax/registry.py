@@ -14,6 +14,7 @@ from loopwise._syntax.deferred import is_traced
 from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
 from loopwise._trace import conversions, python_numbers
 from loopwise._trace.builder import ACTIVE
+from loopwise._trace.numpy_private import NUMPY_PRIVATE
 from loopwise._trace.numpy_spellings import NUMPY_CREATION, NUMPY_SPELLINGS
 from loopwise._trace.protocol import traced_call
 from loopwise._trace.scalars import is_scalar
@@ -103,4 +104,5 @@ if hasattr(math, "sumprod"):
 STANDARD: dict[Any, Implementation] = {
     **{op: entry(op, function) for op, function in _PYTHON.items()},
     **{op: entry(op, function, is_numpy=True) for op, function in NUMPY_SPELLINGS.items()},
+    **{op: entry(op, function, is_numpy=True) for op, function in NUMPY_PRIVATE.items()},
 }

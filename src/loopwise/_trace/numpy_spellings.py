@@ -80,6 +80,8 @@ def _with_out(original: Any, function: Callable[..., Any]) -> Callable[..., Any]
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         takes_mask = out is not None and isinstance(original, np.ufunc) and not original.signature
         mask = kwargs.pop("where", True) if takes_mask else True
+        if "casting" in kwargs and _are_alike(out, *args):  # so that no rule can object
+            del kwargs["casting"]
         result = function(*args, **kwargs)
         if out is None:
             return result
@@ -90,6 +92,11 @@ def _with_out(original: Any, function: Callable[..., Any]) -> Callable[..., Any]
         return _stored(target, result, mask)
 
     return call
+
+
+def _are_alike(out: Any, *operands: Any) -> bool:
+    given = [out, *(x for x in operands if x is not None)]
+    return all(map(is_numeric, given)) and len(set(map(kind_of_any, given))) == 1
 
 
 def _stored(out: Any, result: Any, mask: Any) -> Any:
