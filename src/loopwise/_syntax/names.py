@@ -37,6 +37,8 @@ def _load_outside(frame: Frame, name: str) -> Any:
     cells = function.__code__.co_freevars
     if name in cells and not frame.declares_global(name):
         return outside.read(function, guards.cell_variable, cells.index(name))
+    if frame.source.is_library:  # whose globals never change
+        return guards.global_variable(function, name)
     return outside.read(function, guards.global_variable, name)
 
 

@@ -186,7 +186,7 @@ def current() -> Session:
     return session
 
 
-def with_retries(trace: Callable[[Session], T], options: Options, history: History) -> T:
+def with_retries(trace: Callable[[Session], T], options: Options, history: History | None) -> T:
     """Trace, pinning the choices that stand in the way, until it works or none is left."""
     pinned: set[Hashable] = set()
     previous: BaseException | None = None

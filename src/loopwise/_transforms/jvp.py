@@ -204,9 +204,9 @@ class _Pusher:
             results, tangents = self.within(node.body, inputs, directions)
         elif isinstance(node.rule, Emitters):
             results, tangents = node.rule.push(inputs, directions)
-        elif node.rule.directional and self.is_directional:
+        elif (directional := node.rule.traced().directional) and self.is_directional:
             changes = map(or_zero, directions[0], types_of(inputs))
-            found = inline(node.rule.directional, [*inputs, *changes])
+            found = inline(directional, [*inputs, *changes])
             results, tangents = found[: len(node.outputs)], [[*found[len(node.outputs) :]]]
         elif node.rule.region is None:
             raise _rule_error(node.rule, node.rule.problem)

@@ -23,7 +23,7 @@ def has_transpose(node: Call, varies: Iterable[bool]) -> bool:
     """Whether a call states its transpose in the inputs that vary."""
     moving = [position for position, does in enumerate(varies) if does]
     rule = node.rule
-    return isinstance(rule, Rule) and rule.transpose is not None and moving == [rule.arity - 1]
+    return isinstance(rule, Rule) and moving == [rule.arity - 1] and bool(rule.traced().transpose)
 
 
 def is_linear(region: Region, tangents: Sequence[Var], results: Sequence[Value]) -> bool:

@@ -1,8 +1,10 @@
 """Traces a function together with its derivative rule, which may call it in turn."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import FunctionType
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,13 +16,28 @@ from loopwise._api.wrappers import Wrapper, apply_outside, reads_differentiable_
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Region, Value, Var
 from loopwise._ir.ops.structured import Call, Rule
-from loopwise._syntax.session import current
+from loopwise._ir.types import Type
+from loopwise._syntax.session import Session, Unreachable, current, with_retries
+from loopwise._syntax.source import Owner, owner_of
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.scalars import identical
-from loopwise._trace.values import graph_value, is_array, is_numeric, kind_of_any, shape_of
+from loopwise._trace.table import Table
+from loopwise._trace.values import (
+    from_graph,
+    graph_value,
+    is_array,
+    is_numeric,
+    kind_of_any,
+    shape_of,
+)
+from loopwise._transforms import tidy
 from loopwise._trees import Structure, flatten
 
+T = TypeVar("T")
+
 _DEEPEST_RULES = 8
+_MOST_KEPT = 1024
+_KEPT: dict[Hashable, "Definition"] = {}
 
 
 @dataclass(eq=False)
@@ -69,11 +86,36 @@ class Arguments:
             if is_numeric(leaf) and not isinstance(leaf, np.ndarray) and position not in pinned
         ]
         self.numbers = [self.leaves[position] for position in self.positions]
+        pairs = zip(self.positions, self.numbers, strict=True)
+        self.types = {position: (kind_of_any(x), shape_of(x)) for position, x in pairs}
 
     def form(self) -> list[Any]:
-        kinds = {n: (kind_of_any(self.leaves[n]), shape_of(self.leaves[n])) for n in self.positions}
-        leaves = [kinds.get(position, leaf) for position, leaf in enumerate(self.leaves)]
+        leaves = [self.types.get(position, leaf) for position, leaf in enumerate(self.leaves)]
         return [self.structure, tuple(self.kwargs), *leaves, *self.kwargs.values()]
+
+    def are_plain(self) -> bool:
+        """Whether `form` says all that a function could learn of them when compiling."""
+        fixed = [leaf for n, leaf in enumerate(self.leaves) if n not in self.positions]
+        return (
+            not self.choices
+            and not any(isinstance(number, Table) for number in self.numbers)
+            and all(
+                isinstance(x, str | int | None) or _is_library_function(x)
+                for x in (*fixed, *self.kwargs.values())
+            )
+        )
+
+    def renewer(self) -> Callable[[], "Arguments"]:
+        """Makes the same form in any trace, of new variables, and keeps nothing of this one."""
+        types, structure, kwargs = self.types, self.structure, self.kwargs
+        fixed = [None if n in types else leaf for n, leaf in enumerate(self.leaves)]
+
+        def renewed() -> Arguments:
+            new = {n: from_graph(Var(Type(k.dtype, s)), k.weak) for n, (k, s) in types.items()}
+            leaves = (new.get(position, leaf) for position, leaf in enumerate(fixed))
+            return Arguments(None, structure.build(leaves), kwargs)
+
+        return renewed
 
     def rebuild(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
         given = dict(zip(self.positions, numbers, strict=True))
@@ -81,6 +123,10 @@ class Arguments:
             current().choices[given[position].var] = self.choices[position]
         leaves = (given.get(position, leaf) for position, leaf in enumerate(self.leaves))
         return tuple(self.structure.build(leaves))
+
+
+def _is_library_function(x: Any) -> bool:
+    return isinstance(x, FunctionType) and owner_of(x) is Owner.LIBRARY and not x.__closure__
 
 
 def _is_same_form(a: list[Any], b: list[Any]) -> bool:
@@ -118,11 +164,12 @@ class Ruled(Wrapper):
         arguments = Arguments(
             (self.__qualname__, session.locate()), *by_position(function, args, kwargs)
         )
-        unfinished = [each for each in session.definitions if not each.is_finished]
-        form = arguments.form()
-        # A rule usually calls its own function, and that call shares the definition.
-        same = (d for d in unfinished if d.wrapper is self and _is_same_form(d.form, form))
-        definition = next(same, None) or self._define(function, arguments, len(unfinished))
+        if (definition := self._kept(function, arguments)) is None:
+            unfinished = [each for each in session.definitions if not each.is_finished]
+            form = arguments.form()
+            # A rule usually calls its own function, and that call shares the definition.
+            same = (d for d in unfinished if d.wrapper is self and _is_same_form(d.form, form))
+            definition = next(same, None) or self._define(function, arguments, len(unfinished))
         inputs = [*map(graph_value, arguments.numbers), *definition.captures]
         body = definition.body
         outputs = session.append(
@@ -131,9 +178,38 @@ class Ruled(Wrapper):
         self._after(definition, arguments, outputs)
         return body.build(outputs)
 
-    def _define(self, function: Any, arguments: Arguments, depth: int) -> Definition:
-        session = current()
-        rule = Rule(session.locate(), len(arguments.numbers), self._is_implicit)
+    def _kept(self, function: Any, arguments: Arguments) -> Definition | None:
+        """loopwise's own functions read nothing that can change, so one trace serves all callers.
+
+        A rule then waits until a derivative needs it, and rules may lead to one another for ever.
+        """
+        if self._is_implicit or not _is_library_function(function) or not arguments.are_plain():
+            return None
+        options = current().options._replace(backend=None, threads=None)
+        key = self, options.key(), *((type(x), x) for x in arguments.form())
+        renewed = arguments.renewer()
+
+        def apart(step: Callable[[Arguments], T]) -> T:
+            def attempt(session: Session) -> T:
+                session.start_at(function, self.__name__)
+                return step(renewed())
+
+            return with_retries(attempt, options, None)
+
+        if key not in _KEPT:
+            try:
+                definition = apart(functools.partial(self._without_rule, function))
+            except Unreachable:  # it raises, which the caller's own trace must record
+                return None
+            definition.body.region = tidy(definition.body.region)
+            definition.rule.pending = lambda: apart(functools.partial(self._trace_rule, definition))
+            if len(_KEPT) >= _MOST_KEPT:
+                _KEPT.clear()
+            _KEPT[key] = definition
+        return _KEPT[key]
+
+    def _without_rule(self, function: Any, arguments: Arguments) -> Definition:
+        rule = Rule(current().locate(), len(arguments.numbers), self._is_implicit)
 
         def call(*numbers: Any) -> Any:
             arrays = list(filter(is_array, numbers))
@@ -147,14 +223,18 @@ class Ruled(Wrapper):
             return result
 
         body = trace_region(self.__name__, call, arguments.numbers)
-        definition = Definition(self, arguments.form(), body, rule)
+        return Definition(self, arguments.form(), body, rule)
+
+    def _define(self, function: Any, arguments: Arguments, depth: int) -> Definition:
+        session, definition = current(), self._without_rule(function, arguments)
         definition.capture()
         session.definitions.append(definition)
         try:
             if depth < _DEEPEST_RULES:
                 self._trace_rule(definition, arguments)
             else:
-                rule.problem = f"rules that call other rules are followed {_DEEPEST_RULES} deep"
+                problem = f"rules that call other rules are followed {_DEEPEST_RULES} deep"
+                definition.rule.problem = problem
         finally:
             definition.is_finished = True
         for region in definition.regions()[1:]:

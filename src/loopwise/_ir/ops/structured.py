@@ -10,6 +10,7 @@ from loopwise._ir.graph import Constant, Node, Region, Value, types_of
 from loopwise._ir.ops.arrays import Key
 from loopwise._ir.ops.routines import ROUTINES
 from loopwise._ir.types import BATCH, BOOL, FLOATS, INT64, Type, require
+from loopwise._locks import COMPILING
 
 UNBOUNDED = Constant(2**63 - 1, INT64)
 
@@ -164,6 +165,14 @@ class Rule:
     # Like `region`, for where that has none: it follows one direction, need not be linear in it,
     # and may pick other outputs that are as good, such as another basis of an eigenspace.
     directional: Region | None = None
+    pending: Callable[[], None] | None = None  # gives it its regions, which `traced` asks for
+
+    def traced(self) -> "Rule":
+        with COMPILING:
+            if self.pending:
+                self.pending()
+                self.pending = None
+        return self
 
 
 @dataclass(eq=False)

@@ -31,7 +31,7 @@ PullBack = Callable[[Region, Values, Sequence[int], Sequence[Tangent]], Pulled]
 def needs_directions(region: Region, weights: Sequence[Tangent]) -> bool:
     rules = (node.rule for node in region.walk() if isinstance(node, Call))
     is_of_a_number = [weight.type.size for weight in weights if weight] == [1]
-    return is_of_a_number and any(isinstance(rule, Rule) and rule.directional for rule in rules)
+    return is_of_a_number and any(isinstance(x, Rule) and x.traced().directional for x in rules)
 
 
 def gradient(

@@ -106,15 +106,10 @@ class _Sweep:
                 self.add([node.inputs[n] for n in moving], pull(node.inputs, moving, weights))
             case Call() if node.rule and not self.is_linear:
                 self.call_with_rule(node, weights)
-            case Call(rule=Rule(transpose=Region() as transpose, arity=arity)) if has_transpose(
+            case Call(rule=Rule() as rule) if has_transpose(
                 node, (value in self.moving for value in node.inputs)
             ):
-                inputs, weight = list(node.inputs), or_zero(weights[0], node.outputs[0].type)
-                source, inputs[arity - 1] = (
-                    inputs[arity - 1],
-                    cast(weight, node.outputs[0].type.dtype),
-                )
-                self.add([source], inline(transpose, inputs))
+                self.call_with_transpose(node, rule, weights[0])
             case Call():
                 self.again(node.body, node.inputs, self.sources(node), weights, self.cotangents)
         return None
@@ -238,6 +233,12 @@ class _Sweep:
 
         changes = structures.branch(node.outputs[-1], succeeded, failed)
         self.cotangents.update(zip(sources, changes, strict=True))
+
+    def call_with_transpose(self, node: Call, rule: Rule, weight: Tangent) -> None:
+        assert rule.transpose and weight
+        inputs, last = list(node.inputs), rule.arity - 1
+        inputs[last] = cast(weight, node.outputs[0].type.dtype)
+        self.add([node.inputs[last]], inline(rule.transpose, inputs))
 
     def call_with_dual(self, node: Call, dual: Dual, weights: Weights) -> None:
         given = {n: cast(x, node.outputs[n].type.dtype) for n, x in enumerate(weights) if x}
