@@ -10,6 +10,7 @@ import pytest
 import loopwise as lw
 from array_cases import differences
 from loopwise import xp
+from loopwise._backends.eager.library import NumpyLibrary
 from support import assert_matches_python, assert_same_arrays
 
 INF, NAN = math.inf, math.nan
@@ -206,11 +207,27 @@ def picking(v, m, t, odd, long):
     ]
 
 
+def corners(v, m, t, odd, long):
+    n, small, square = t.astype(int), (9 * t).astype(np.int8), m.copy()
+    single = (t + 1e8).astype(np.float32)
+    np.einsum("ii->i", square)[...] += v
+    return [
+        *(np.sum(single, 0, out=np.zeros((3, 4))), np.mean(single, 0, None, out=np.zeros((3, 4)))),
+        *(np.cumsum(single, out=np.zeros(24)), np.prod(n[0] * 10**7, 0, out=np.zeros(4))),
+        np.einsum("ijk,ijk->i", small, small, out=np.zeros(2, int)),
+        np.add.reduce(single, out=np.zeros((3, 4))),
+        np.floor_divide(6, n, out=np.zeros_like(n), where=n != 0),
+        np.power(2, small, out=np.zeros_like(small), where=small >= 0),
+        *(square, np.take(v, [True, False, True]), np.take(v, []), np.hypot.reduce(m[:1])),
+        *(np.interp(odd, [-INF, 0, INF], v), np.polyval(v > 0, v > 1)),
+    ]
+
+
 @pytest.mark.parametrize(
     "function",
     [
         *(running_totals, orders, statistics, selected_entries, ufunc_methods, products, einsums),
-        *(calculus, entries, assembly, picking),
+        *(calculus, entries, assembly, picking, corners),
     ],
 )
 def test_means_what_numpy_means(function, backend):
@@ -277,6 +294,43 @@ def test_second_derivatives_of_long_running_totals(backend):
         np.testing.assert_allclose(lw.jacobian(gradient)(X), differences(gradient, X), atol=1e-6)
 
 
+@pytest.mark.parametrize("zeros", [[0], [3, 9], [16]])
+def test_third_derivatives_of_a_long_product_with_zeros(zeros):
+    """A product is linear in each entry, so a difference of any size is exact."""
+    x = 1 + X[:17] / 4
+    x[zeros] = 0
+
+    def f(x):
+        return np.cumprod(x) @ X[3:]
+
+    def mixed(function, *entries):
+        if not entries:
+            return function
+        step, inner = np.eye(17)[entries[0]], mixed(function, *entries[1:])
+        return lambda x: inner(x + step) - inner(x)
+
+    with lw.Environment(backend="numpy"):
+        third = lw.grad(lambda x: lw.grad(lambda x: lw.grad(f)(x)[3])(x)[16])(x)
+    np.testing.assert_allclose(third, [mixed(f, 3, 16, n)(x) for n in range(17)], atol=1e-12)
+
+
+def test_a_long_product_has_derivatives_wherever_it_is_finite(backend):
+    x = np.array([1e-300, 1e200, 1e200, *[2.0] * 15, INF, NAN])
+    with lw.Environment(backend=backend):
+        _, tangent = lw.jvp(lambda x: np.cumprod(x), (x,), (np.eye(20)[0] * 1e-300,))
+        gradient = lw.grad(lambda x: np.cumprod(x)[:3].sum())(np.r_[2.0, 3, 5, x[3:]])
+    np.testing.assert_allclose(tangent[:18], np.cumprod(x[:18]), rtol=1e-14)
+    assert gradient.tolist() == [19, 12, 6, *[0] * 17]
+
+
+def test_the_derivative_of_a_long_product_takes_no_step_for_each_entry(monkeypatch):
+    steps, original = [], NumpyLibrary.put
+    monkeypatch.setattr(NumpyLibrary, "put", lambda *args: steps.append(1) or original(*args))
+    with lw.Environment(backend="numpy"):
+        gradient = lw.grad(lambda x: np.cumprod(x).sum())(np.ones(1000))
+    assert gradient.tolist() == list(range(1000, 0, -1)) and len(steps) < 20
+
+
 def test_interp_has_a_slope_at_its_knots():
     slope = lw.grad(lambda x: np.interp(x, [0, 1, 3], [0, 2, 3]).sum())
     assert slope(np.array([-1.0, 0, 1, 3, 4])).tolist() == [0, 2, 0.5, 0.5, 0]
@@ -330,6 +384,7 @@ def test_what_can_be_made_concrete_may_decide_shapes_and_take_any_option():
         (lambda v: np.sin(v, where=v > 0), lw.TraceError, "where"),
         (lambda v: v[v > 9].max(), ValueError, "empty"),
         (lambda v: np.max(v, where=v > 0), ValueError, "initial"),
+        (lambda v: np.sum(v, initial=v), ValueError, "single number"),
         (lambda v: np.quantile(v, v[0]), ValueError, "between 0 and"),
         (lambda v: np.digitize(1, v), ValueError, "only rise or only fall"),
         (lambda v: np.average(v, weights=v * 0), ZeroDivisionError, "add up to zero"),

@@ -8,8 +8,10 @@ from weakref import WeakKeyDictionary
 
 from loopwise._backends.batching import Arrays, batch_of
 from loopwise._backends.outer_products import with_outer_products
-from loopwise._ir.ops.structured import Map
-from loopwise._transforms.routines import Routine, delegated, has_routines
+from loopwise._backends.recurrences import by_doubling
+from loopwise._ir.ops.structured import Call, Map
+from loopwise._transforms.routines import Routine, as_it_is, delegated, has_routines
+from loopwise._transforms.structures import Body
 
 Table: TypeAlias = dict[str, Callable[..., Any]]
 
@@ -21,9 +23,13 @@ def for_library(node: Map) -> Map:
     if node not in _PREPARED:
         changed = with_outer_products(node)
         if has_routines(changed.body):
-            changed = replace(changed, body=delegated(changed.body))
+            changed = replace(changed, body=delegated(changed.body, _emitter))
         _PREPARED[node] = None if changed is node else changed  # a key must not keep itself alive
     return _PREPARED[node] or node
+
+
+def _emitter(call: Call) -> Body:
+    return by_doubling if call.routine == "recurrence" else as_it_is(call)
 
 
 def run(library: Arrays, node: Routine, columns: Sequence[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from loopwise._api.rules.custom import custom_jvp
 from loopwise._library.toolkit import linear, routine
 
 
@@ -44,8 +45,47 @@ def _(cotangent: Any) -> Any:
 
 
 def products(x: Any) -> Any:
-    """Its derivatives are those of the loop, which never divides by an entry."""
+    return _float_products(x) if x.dtype.kind == "f" else routine("cumprod", _products, x)[0]
+
+
+@custom_jvp
+def _float_products(x: Any) -> Any:
     return routine("cumprod", _products, x)[0]
+
+
+@_float_products.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    """The product rule, an entry at a time, so that nothing is divided by one."""
+    (x,), (dx,) = primals, tangents
+    y = products(x)
+    return y, _recurrence(x[1:], np.concat([dx[:1], y[:-1] * dx[1:]]))
+
+
+def _carried(factors: Any, terms: Any) -> Any:
+    totals = np.zeros_like(terms)
+    total = totals[0] = terms[0]
+    for k in range(1, len(terms)):
+        factor = factors[k - 1]
+        total = totals[k] = terms[k] + np.where((total != 0) & (factor != 0), total * factor, 0)
+    return totals
+
+
+@linear
+def _recurrence(factors: Any, terms: Any) -> Any:
+    return routine("recurrence", _carried, factors, terms)[0]
+
+
+@_recurrence.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    (factors, terms), (d_factors, d_terms) = primals, tangents
+    totals = _recurrence(factors, terms)
+    changes = np.concat([d_terms[:1], d_terms[1:] + totals[:-1] * d_factors])
+    return totals, _recurrence(factors, changes)
+
+
+@_recurrence.deftranspose
+def _(factors: Any, cotangent: Any) -> Any:
+    return _recurrence(factors[::-1], cotangent[::-1])[::-1]
 
 
 def convolved(long: Any, short: Any) -> Any:

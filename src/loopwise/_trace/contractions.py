@@ -118,6 +118,7 @@ def _without_repeats(term: _Term) -> _Term:
                 raise ValueError(f"the axes {chr(labels[first])!r} of one operand differ in size")
             others = (x for n, x in enumerate(labels) if n not in (first, second))
             along = diagonal(array, 0, first, second)
+            along.is_writeable = array.is_writeable  # unlike that of `numpy.diagonal`
             return _without_repeats(_Term(along, (*others, labels[first])))
     return term
 

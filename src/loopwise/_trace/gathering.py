@@ -29,12 +29,12 @@ def key_along(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:
         raise ValueError("the indices must have as many dimensions as the array")
     axis = axis_in(axis, len(shape))
     return tuple(
-        indices if n == axis else _standing(creation.arange(size), n, len(shape))
+        indices if n == axis else standing(creation.arange(size), n, len(shape))
         for n, size in enumerate(shape)
     )
 
 
-def _standing(vector: Any, axis: int, ndim: int) -> Any:
+def standing(vector: Any, axis: int, ndim: int) -> Any:
     return reshape(vector, [vector.size if n == axis else 1 for n in range(ndim)])
 
 
@@ -82,7 +82,7 @@ def meshgrid(
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
     given = [reshape(operand(x) if copy else viewable(x), -1) for x in arrays]
-    grids = [_standing(x, axis, len(axes)) for x, axis in zip(given, axes, strict=True)]
+    grids = [standing(x, axis, len(axes)) for x, axis in zip(given, axes, strict=True)]
     if not sparse:
         grids = [broadcast_to(grid, [given[axis].size for axis in axes]) for grid in grids]
     return list(map(copied, grids)) if copy else grids

@@ -220,7 +220,7 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
 
 def take(x: Any, /, indices: Any, axis: int | None = None) -> Any:
     x, axis = (reshape(x, -1), 0) if axis is None else (operand(x), axis)
-    if not isinstance(indices, list | tuple) and kind_of_any(operand(indices)).is_bool:
+    if kind_of_any(operand(indices)).is_bool:  # which are 0 and 1 here, and no mask
         indices = astype(indices, INT64)
     return copied(along(x, axis_in(axis, len(shape_of(x))), indices))
 

@@ -82,6 +82,10 @@ def _with_out(original: Any, function: Callable[..., Any]) -> Callable[..., Any]
         mask = kwargs.pop("where", True) if takes_mask else True
         if "casting" in kwargs and _are_alike(out, *args):  # so that no rule can object
             del kwargs["casting"]
+        if mask is not True:
+            if not kind_of_any(operand(mask)).is_bool:
+                raise TypeError("where= needs a mask of bools")
+            args = tuple(_harmless(operand(x), mask) for x in args)
         result = function(*args, **kwargs)
         if out is None:
             return result
@@ -89,9 +93,33 @@ def _with_out(original: Any, function: Callable[..., Any]) -> Callable[..., Any]
         if isinstance(result, tuple):
             return tuple(_stored(*pair, mask) for pair in zip(outs, result, strict=True))
         (target,) = outs
+        if original in _ACCUMULATING and _is_wider(target, result) and kwargs.get("dtype") is None:
+            if original is not np.einsum and len(args) == 3 and args[2] is None:
+                args = args[:2]
+            if original is np.einsum or len(args) < 3:
+                result = function(*args, **{**kwargs, "dtype": target.dtype})
         return _stored(target, result, mask)
 
     return call
+
+
+# Unless they are given a dtype, these work in that of `out`.
+_ACCUMULATING = {
+    *(np.sum, np.prod, np.mean, np.nansum, np.nanprod, np.einsum),
+    *(np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod),
+    *(method for method in UFUNC_METHODS if method.__name__ != "outer"),
+}
+
+
+def _is_wider(out: Any, result: Any) -> bool:
+    dtype = kind_of_any(result).dtype
+    return is_array(out) and dtype != out.dtype and np.can_cast(dtype, out.dtype)
+
+
+def _harmless(x: Any, mask: Any) -> Any:
+    """Integers that are left out become 1, on which no operation fails."""
+    kind = kind_of_any(x)
+    return x if kind.weak or kind.is_float else _SPELLED["where"](mask, x, kind.dtype.type(1))
 
 
 def _are_alike(out: Any, *operands: Any) -> bool:
@@ -102,8 +130,6 @@ def _are_alike(out: Any, *operands: Any) -> bool:
 def _stored(out: Any, result: Any, mask: Any) -> Any:
     if mask is True:
         return store_result(out, result)
-    if not kind_of_any(operand(mask)).is_bool:
-        raise TypeError("where= needs a mask of bools")
     converted = store_result(manipulation.copied(out), result)
     return store_result(out, _SPELLED["where"](mask, converted, out))
 

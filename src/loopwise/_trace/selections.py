@@ -33,6 +33,8 @@ def reduced(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
     if name in ("mean", "var", "std"):
         return (_mean if name == "mean" else _var if name == "var" else _std)(x, mask, **options)
     initial = options.pop("initial", None) if name in _STEPS else None
+    if initial is not None and shape_of(operand(initial)):
+        raise ValueError("initial= needs a single number")
     if name in ("max", "min") and initial is not None and 0 in shape_of(x):
         shape = shape_of(reductions.sum(x, **options))
         return creation.full(shape, initial, x.dtype)

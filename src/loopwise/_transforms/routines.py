@@ -49,7 +49,7 @@ def as_it_is(call: Call) -> Body:
     )
 
 
-def delegated(region: Region, choose: Callable[[Call], Body | None] = as_it_is) -> Region:
+def delegated(region: Region, choose: Callable[[Call], Body | None]) -> Region:
     """`choose` gives what emits a call's results, or `None` to leave them to its body."""
     nodes: list[Node] = []
     for node in region.nodes:

@@ -23,4 +23,5 @@ SEQUENCES = {
     "cumprod": "(n)->(n)",
     "argsort": "(n)->(n)",  # as i64: stable, ascending, with NaN last
 }
-ROUTINES = FACTORISATIONS | SEQUENCES
+# Of floats, with m = n - 1: y[k] = a[k - 1] * y[k - 1] + b[k], where zero times anything is zero.
+ROUTINES = FACTORISATIONS | SEQUENCES | {"recurrence": "(m),(n)->(n)"}

@@ -51,7 +51,7 @@ def polyval(p: Any, x: Any) -> Any:
     total = nx.zeros_like(x)
     for coefficient in p:
         total = nx.add(nx.multiply(total, x), coefficient)
-    return total
+    return nx.astype(total, BOOL) if p.dtype == x.dtype == BOOL else total
 
 
 def polyder(p: Any, m: int = 1) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._trace import sequences, shaping
+from loopwise._trace.gathering import standing
 from loopwise._trace.layout import laid_out_like
 from loopwise._trace.manipulation import along, axes_in, axis_in
 from loopwise._trace.numpy_only.toolkit import inexact, is_float, nx, unsupported
@@ -39,16 +40,12 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = nx.asarray(y)
     place = axis_in(axis, y.ndim)
     if x is not None and nx.ndim(x) == 1:
-        dx = _standing(nx.diff(x), place, y.ndim)
+        dx = standing(nx.diff(x), place, y.ndim)
     elif x is not None:
         dx = nx.diff(x, axis=axis)
     after, before = along(y, place, slice(1, None)), along(y, place, slice(-1))
     heights = after | before if y.dtype == bool else after + before
     return nx.sum(operand(dx) * heights / 2.0, axis)
-
-
-def _standing(vector: Any, axis: int, ndim: int) -> Any:
-    return nx.expand_dims(vector, [n for n in range(ndim) if n != axis])
 
 
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
@@ -121,10 +118,10 @@ def _on_segment(x: Any, xp: Any, fp: Any, knot: Any) -> Any:
     start = nx.minimum(knot, len(xp) - 2)
     x0, x1, y0, y1 = (at(table, start + n) for table in (xp, fp) for n in (0, 1))
     slope, is_last = (y1 - y0) / (x1 - x0), knot != start
-    offset, height = x - nx.where(is_last, x1, x0), nx.where(is_last, y1, y0)
-    value = slope * offset + height
+    anchor, height = nx.where(is_last, x1, x0), nx.where(is_last, y1, y0)
+    value = slope * (x - anchor) + height
     # Where something is infinite, the knot itself or the other end may still give a number.
-    other = nx.where(offset == 0, height, slope * (x - x1) + y1)
+    other = nx.where(x == anchor, height, slope * (x - x1) + y1)
     other = nx.where(nx.isnan(other) & (y0 == y1) & ~nx.isnan(x), y0, other)
     return nx.where(nx.isnan(value), other, value)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from loopwise._ir.types import BOOL
 from loopwise._trace.manipulation import axes_in, axis_in
-from loopwise._trace.numpy_only.toolkit import nx
+from loopwise._trace.numpy_only.toolkit import is_float, nx
 from loopwise._trace.scalars import computed_as
 from loopwise._trace.sequences import along_last
 from loopwise._trace.written import written
@@ -58,4 +58,6 @@ def reduce(
     if not array.size:
         return nx.full(shape, example.flat[0] if example.size else 0, array.dtype)
     rows = nx.reshape(nx.moveaxis(array, axes, range(len(axes))), (-1, math.prod(shape)))
+    if ufunc.identity is not None and is_float(rows):  # hypot(0, x) is not x
+        rows = nx.concatenate([nx.full_like(rows[:1], ufunc.identity), rows])
     return nx.reshape(accumulate(name, rows, 0, array.dtype)[-1], shape, copy=True)
