@@ -413,7 +413,12 @@ def widened(g, x):
 rows("all any count_nonzero", lambda g: reduction(g, ANY), **_CONSTANT)
 rows("max min", lambda g: reduction(g, NUMBERS, least=1))
 rows("mean", lambda g: reduction(g, FLOATS, int(g.smooth)))
-rows("std var", lambda g: reduction(g, FLOATS, 2 * g.smooth, correction=g.one(0.0, 1, 0.5)))
+
+
+@rows("std var")
+def _(g):
+    correction = g.one(0.0, 0.5) if g.smooth else g.one(0.0, 1, 0.5)  # NaN has no slope
+    return reduction(g, FLOATS, int(g.smooth), correction=correction)
 
 
 @rows("sum prod")

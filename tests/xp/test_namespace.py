@@ -209,3 +209,8 @@ def test_operators(dtype, backend):
 def test_conversions_to_python_numbers():
     f = lw.jit(lambda x, n: (bool(x), int(x), float(n), operator.index(n), [5, 6][n]))
     assert f(np.array(-2.5), np.array(1, np.int8)) == (True, -2, 1.0, 1, 6)
+
+
+def test_a_tolerance_can_be_a_traced_number():
+    f = lw.jit(lambda x, rtol: xp.linalg.pinv(x, rtol=rtol), backend="numpy")
+    assert_same_arrays(f(np.diag([2, 1e-4]), 1e-3), np.diag([0.5, 0]))

@@ -60,7 +60,7 @@ def numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any 
 
 def _pseudo_inverse(a: Any, rtol: Any) -> Any:
     """With the rank that is left."""
-    may_truncate = rtol is not None and rtol is not _NUMPY_TOLERANCE
+    may_truncate = rtol is not None and (np.ndim(rtol) > 0 or rtol != _NUMPY_TOLERANCE)
 
     def of_one(core: Any, tolerance: Any) -> tuple[Any, Any]:
         inverse, s, is_dropped = _by_vectors(stop_gradient(core), tolerance)
