@@ -172,3 +172,22 @@ def test_least_squares_has_nan_residuals_where_numpy_has_none():
 def test_errors(function, error, message):
     with pytest.raises(error, match=message):
         lw.jit(function)(random(2, 3))
+
+
+@pytest.mark.parametrize("size", [2, 7, 13])
+def test_cholesky_refuses_a_last_pivot_of_zero(size):
+    a = np.diag(np.arange(size - 1.0, -1, -1))
+    assert np.isnan(lw.jit(lambda a: np.linalg.cholesky(a), backend="numpy")(a)[-1, -1])
+
+
+def test_least_squares_keep_numpys_accuracy():
+    def fit(a, b):
+        return np.linalg.pinv(a), np.linalg.lstsq(a, b)[0]
+
+    compiled = lw.jit(fit, backend="numpy")
+    a, b = np.arange(1, 10, dtype=np.float32).reshape(3, 3), np.ones(3, np.float32)
+    for found, expected in zip(compiled(a, b), fit(a, b), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6, strict=True)
+    x = np.linspace(0, 1, 30)
+    a = np.vander(x, 16)
+    np.testing.assert_allclose(a @ compiled(a, np.exp(x))[1], np.exp(x), rtol=1e-13)

@@ -149,3 +149,30 @@ def test_hosts_differentiate_an_unstrained_material():
 
     np.testing.assert_allclose(torch.func.grad(outside)(F), 2 * np.eye(3))
     assert torch.func.hessian(outside)(F).isnan().any()  # the chain rule, in torch's hands
+
+
+def test_a_test_on_repeated_values_hides_no_curvature():
+    def energy(t):
+        values = np.linalg.eigvalsh(np.eye(3) + t * (TURN + TURN.T))
+        return np.sum(np.where(values > 0, values**3, 0))
+
+    def derivatives(t):
+        forward = lw.jvp(lambda s: lw.jvp(energy, (s,), (1.0,))[1], (t,), (1.0,))[1]
+        return lw.hessian(energy)(t), forward
+
+    found, forward = lw.jit(derivatives, backend="numpy")(0.0)
+    assert found == pytest.approx(6 * np.sum((TURN + TURN.T) ** 2))
+    assert np.isnan(forward)
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [(np.float32, 2e-4), (np.float64, 1e-9)])
+def test_close_values_are_not_merged_for_a_function_that_tells_them_apart(dtype, gap):
+    @lw.blockwise("(2,2),()->()", backend="numpy")
+    def blend(a, share):
+        values = np.linalg.eigvalsh(a)
+        return values @ values + share * values[1]
+
+    a = np.diag([1, 1 + gap]).astype(dtype)
+    smooth, uneven = lw.hessian(blend)(a, np.array([0, 1], dtype))[:, 1, 0, 1, 0]
+    assert smooth == pytest.approx(4, rel=1e-5)
+    assert np.isnan(uneven)  # it is about 2 / gap

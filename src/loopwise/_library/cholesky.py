@@ -28,12 +28,17 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Any:
     return on_cores(_lower, (2,), a.mT).mT.copy() if upper else on_cores(_lower, (2,), a)
 
 
+def _root(pivot: Any) -> Any:
+    """LAPACK refuses zero too, and nothing divides by the last pivot to show it."""
+    return np.sqrt(pivot - np.where(pivot == 0, 1, 0).astype(pivot.dtype))
+
+
 def _lower(a: Any) -> Any:
     if not is_small(a):
         return _factor(a)
     n, lower = len(a), entries(a)
     for k in steps(n):
-        lower[k][k] = np.sqrt(lower[k][k])
+        lower[k][k] = _root(lower[k][k])
         for i in steps(k + 1, n):
             lower[i][k], lower[k][i] = lower[i][k] / lower[k][k], 0.0
             for j in steps(k + 1, i + 1):
@@ -45,7 +50,7 @@ def _in_loops(a: Any) -> Any:
     rows, lower = arange(len(a)), np.zeros_like(a)
     for k in range(len(a)):
         rest = column(a, k) - np.sum(lower * row(lower, k), 1)
-        root = np.sqrt(row(rest, k))
+        root = _root(row(rest, k))
         lower = with_column(lower, k, np.where(rows > k, rest / root, np.where(rows < k, 0, root)))
     return lower
 

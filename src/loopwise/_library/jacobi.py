@@ -74,9 +74,9 @@ def _span_for(matrix: Any) -> Any:
 
 
 def _scaled(matrix: Any) -> tuple[Any, Any, Any]:
-    """With entries under 2, whose squares are safe; the factor; and 1 if all are finite, or NaN."""
+    """With entries under 8, whose squares are safe; the factor; and 1 if all are finite, or NaN."""
     largest, limits = np.max(np.abs(matrix)), np.finfo(matrix.dtype)
-    exponent = np.frexp(np.clip(largest, limits.tiny, limits.max))[1]
+    exponent = np.frexp(np.clip(largest, limits.tiny, 0.5 / limits.tiny))[1]
     scale = np.ldexp(matrix.dtype.type(0.5), exponent)
     return matrix * (1 / scale), scale, 1 + 0 * largest
 

@@ -47,7 +47,7 @@ def numpy_matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol:
 def pinv(x: Any, /, *, rtol: Any = None) -> Any:
     (a,) = as_floats(x)
     matrix_shape("pinv", a)
-    return _pseudo_inverse(a, rtol)[0]
+    return _pseudo_inverse(a, rtol)[0].astype(a.dtype)
 
 
 def numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
@@ -59,24 +59,28 @@ def numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any 
 
 
 def _pseudo_inverse(a: Any, rtol: Any) -> Any:
-    """With the rank that is left."""
+    """With the rank that is left, and two factors of it that have no derivatives.
+
+    It is in float64, as NumPy works, whose default tolerances are below the rounding of float32.
+    """
     may_truncate = rtol is not None and (np.ndim(rtol) > 0 or rtol != _NUMPY_TOLERANCE)
 
-    def of_one(core: Any, tolerance: Any) -> tuple[Any, Any]:
-        inverse, s, is_dropped = _by_vectors(stop_gradient(core), tolerance)
-        rank = np.count_nonzero(~is_dropped)
+    def of_one(core: Any, tolerance: Any) -> tuple[Any, ...]:
+        left, right, s, is_dropped = _by_vectors(stop_gradient(core), tolerance)
         # The rule takes what was dropped for zero, which a coarse tolerance may make untrue.
-        if may_truncate and np.any(is_dropped & (s > s[:1] * _rounding(core))):
-            return _by_vectors(core, tolerance)[0], rank
-        return _at_constant_rank(core, inverse), rank
+        if may_truncate and np.any(is_dropped & (s > s[:1] * _rounding(a))):
+            inverse = np.matmul(*_by_vectors(core, tolerance)[:2])
+        else:
+            inverse = _at_constant_rank(core, left @ right)
+        return inverse, np.count_nonzero(~is_dropped), left, right
 
-    return on_cores(of_one, (2, 0), a, _rounding(a) if rtol is None else rtol)
+    return on_cores(of_one, (2, 0), a.astype(np.float64), _rounding(a) if rtol is None else rtol)
 
 
-def _by_vectors(a: Any, rtol: Any) -> tuple[Any, Any, Any]:
+def _by_vectors(a: Any, rtol: Any) -> tuple[Any, ...]:
     u, s, vh = svd(a, full_matrices=False)
     is_dropped = s <= s[:1] * rtol
-    return (vh.T * np.where(is_dropped, 0, 1 / s)) @ u.T, s, is_dropped
+    return vh.T * np.where(is_dropped, 0, 1 / s), u.T, s, is_dropped
 
 
 @custom_jvp
@@ -107,14 +111,17 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
             "lstsq needs a matrix, and a vector or a matrix with as many rows, but has the shapes "
             f"{shape_of(a)} and {shape_of(b)}"
         )
+    dtype, a = a.dtype, a.astype(np.float64)
     if rcond is not None:
         rcond = np.where((rcond <= 0) | (rcond >= 1), np.finfo(a.dtype).eps / 2, rcond)
-    inverse, rank = _pseudo_inverse(a, rcond)
+    inverse, rank, left, right = _pseudo_inverse(a, rcond)
     x, residuals = inverse @ b, zeros(0, a.dtype)
+    # The inverse's rounding would multiply the residual by the condition number.
+    x = x + stop_gradient(left @ (right @ b) - x)
     if len(a) > len(x):
         squares = np.atleast_1d(np.sum((b - a @ x) ** 2, axis=0))
         residuals = np.where(rank < len(x), math.nan, squares)
-    return x, residuals, rank.astype(np.int32), svdvals(a)
+    return x.astype(dtype), residuals.astype(dtype), rank.astype(np.int32), svdvals(a).astype(dtype)
 
 
 def cond(x: Any, p: Any = None) -> Any:

@@ -7,7 +7,8 @@ their entry over the gap between their values.
 
 Where a gap is zero, the frames have no derivative. A NaN tangent alone would not say so, since a
 factor of zero hides it, and the term that is lost is just that factor over the gap. So the rule
-also spoils the outputs themselves, and in reverse the input's whole cotangent.
+also spoils the frames themselves, and in reverse the input's whole cotangent. It spares the
+values, since a test on a NaN could choose an arm that depends on nothing.
 """
 
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from loopwise._library import jacobi, toolkit
 Method = Callable[[Any], tuple[Any, ...]]
 
 _ROUNDING = 16  # in units of the largest value's last place
+_UNEVEN = 0.01  # well above the relative gap of close values, even in float32
 
 
 def eigenpairs(a: Any) -> tuple[Any, ...]:
@@ -40,8 +42,9 @@ def values_of(a: Any, *, method: Method, with_frames: Method) -> Any:
 @values_of.defjvp
 def _in_any_basis(primals: Any, tangents: Any, *, method: Method, with_frames: Method) -> Any:
     values, *frames = _hidden(*primals, method=with_frames)
-    # This adds zero, until a second derivative spoils the values.
-    return values, _value_changes(_spoilt(0 * np.sum(values), *tangents), frames)
+    # This adds zero, until a second derivative spoils the frames.
+    changes = _value_changes(_spoilt(0 * frames[0][0, 0], *tangents), frames)
+    return values, _to_be_weighed(values, changes)
 
 
 @values_of.defdirectional
@@ -97,6 +100,47 @@ def _spoilt_change(primals: Any, tangents: Any) -> Any:
 _spoilt.deftranspose(_spoilt)
 
 
+@toolkit.linear
+def _to_be_weighed(values: Any, changes: Any) -> Any:
+    """This only puts `_weights` in the way of the values' cotangents."""
+    return changes.copy()
+
+
+@_to_be_weighed.defjvp
+def _weighed_change(primals: Any, tangents: Any) -> Any:
+    return _to_be_weighed(*primals), _to_be_weighed(primals[0], tangents[1])
+
+
+@toolkit.directional
+def _weights(values: Any, weights: Any) -> Any:
+    return weights.copy()
+
+
+_to_be_weighed.deftranspose(_weights)
+
+
+@_weights.defjvp
+def _weights_change(primals: Any, tangents: Any) -> Any:
+    return _weights(*primals), tangents[1]
+
+
+@_weights.defdirectional
+def _unless_uneven(primals: Any, tangents: Any) -> Any:
+    """NaN where values that differ are taken for repeated, and the function can tell them apart.
+
+    For one that is smooth and symmetric, two such values' weights differ by the same multiple of
+    their gap as the weights' changes do of the values' changes. Then the basis does not matter.
+    """
+    w, g, dw, dg = [x - x[:, None] for x in (*primals, *tangents)]
+    most_w, most_g, most_dw, most_dg = [np.max(np.abs(x)) for x in (*primals, *tangents)]
+    eps, cluster = np.finfo(w.dtype).eps, _clusters(primals[0])
+    is_merged = (cluster == cluster[:, None]) & (np.abs(w) > _noise(primals[0]))
+    is_split = np.abs(dw) > _ROUNDING * np.sqrt(eps) * most_dw
+    rounding = eps**0.75 * (most_w * most_dg + most_g * np.abs(dw))
+    is_uneven = np.abs(g * dw - dg * w) > _UNEVEN * np.abs(w) * most_dg + rounding
+    return primals[1], np.where(np.any(is_merged & is_split & is_uneven), np.nan, tangents[1])
+
+
 def _gaps(values: Any) -> Any:
     return np.abs(values - values[:, None])
 
@@ -122,8 +166,9 @@ def _smooth_basis(change: Any, frames: Any, cluster: Any) -> list[Any]:
     size, seen = len(cluster), _seen(change, frames)
     blocks = np.where(cluster == cluster[:, None], seen + seen.T, 0)
     blocks = blocks / np.maximum(np.max(np.abs(blocks)), np.finfo(blocks.dtype).tiny)
-    apart = np.diag(4 * size * cluster.astype(blocks.dtype))  # keeps the clusters in order
-    rotation = eigenpairs(blocks + apart)[1]
+    # This keeps the clusters in order, at a cost in digits that float32 does not have.
+    apart = np.diag(4 * size * cluster.astype(np.float64))
+    rotation = eigenpairs(blocks + apart)[1].astype(blocks.dtype)
     return [np.concat([x[:, :size] @ rotation, x[:, size:]], axis=1) for x in frames]
 
 
@@ -156,7 +201,7 @@ def _changes(change: Any, parts: Any, together: Any, is_diagonal: bool = False) 
     else:
         turns = [frames[0] @ turn]
     moves = [np.diagonal(seen), *turns]
-    return tuple([x + taint for x in parts]), tuple([_spoilt(taint, x) for x in moves])
+    return (values, *[x + taint for x in frames]), tuple([_spoilt(taint, x) for x in moves])
 
 
 def _singular_turns(change: Any, seen: Any, turn: Any, values: Any, u: Any, v: Any) -> list[Any]:

@@ -23,17 +23,18 @@ def pull_back(
     `weights` has a cotangent, or `None`, for each result.
     """
     if curvature.needs_directions(region, weights):
-        return curvature.gradient(_pull_back, region, inputs, wanted, weights)
-    return _pull_back(region, inputs, wanted, weights)
-
-
-def _pull_back(
-    region: Region, inputs: Sequence[Value], wanted: Sequence[int], weights: Sequence[Tangent]
-) -> tuple[list[Value], list[Value]]:
+        # Only a sweep shows the rules their cotangents, which they check.
+        return curvature.gradient(_swept, region, inputs, wanted, weights)
     loops = [node for node in region.walk() if isinstance(node, Loop)]
     wants_tape = any(loop.reversal.gradient in ("bounded", "checkpointed") for loop in loops)
     if not wants_tape and forward.are_few([inputs[position] for position in wanted]):
         return forward.gradients(region, inputs, wanted, weights, op.scale)
+    return _swept(region, inputs, wanted, weights)
+
+
+def _swept(
+    region: Region, inputs: Sequence[Value], wanted: Sequence[int], weights: Sequence[Tangent]
+) -> tuple[list[Value], list[Value]]:
     weighted = [position for position, weight in enumerate(weights) if weight]
     operands = [*inputs, *filter(None, weights)]
 
@@ -48,7 +49,7 @@ def _pull_back(
 
     body = tidy(closed_region(types_of(operands), both_ways))
     outputs: list[Value]
-    if loops:
+    if any(isinstance(node, Loop) for node in region.walk()):
         dual = Dual(functools.partial(_dual, region, body, wanted, weighted))
         outputs = list(active().append(Call(inputs=operands, name="reverse", body=body, rule=dual)))
     else:
