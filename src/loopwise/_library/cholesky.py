@@ -6,7 +6,7 @@ import numpy as np
 
 from loopwise._api.rules.custom import custom_jvp
 from loopwise._library.solving import inverse_of
-from loopwise._library.toolkit import is_large, on_cores, routine
+from loopwise._library.toolkit import factorised, on_cores
 from loopwise._trace.creation import arange, eye
 from loopwise._trace.matrices import (
     as_floats,
@@ -57,7 +57,7 @@ def _in_loops(a: Any) -> Any:
 
 @custom_jvp
 def _factor(a: Any) -> Any:
-    return routine("cholesky", _in_loops, a)[0] if is_large(a) else _in_loops(a)
+    return factorised("cholesky", _in_loops, a)[0]
 
 
 @_factor.defjvp

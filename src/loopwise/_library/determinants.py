@@ -9,7 +9,7 @@ from loopwise._api.rules.custom import custom_jvp
 from loopwise._library.cofactors import cofactors
 from loopwise._library.elimination import pivots_of
 from loopwise._library.solving import inverse_of
-from loopwise._library.toolkit import is_large, on_cores, routine
+from loopwise._library.toolkit import factorised, on_cores
 from loopwise._trace.creation import full
 from loopwise._trace.matrices import as_floats, is_small, square_size
 
@@ -67,7 +67,7 @@ def _slogdet_by_pivots(a: Any) -> tuple[Any, Any]:
 
 @custom_jvp
 def _det(a: Any) -> Any:
-    return routine("det", _det_by_pivots, a)[0] if is_large(a) else _det_by_pivots(a)
+    return factorised("det", _det_by_pivots, a)[0]
 
 
 @_det.defjvp
@@ -78,7 +78,7 @@ def _det_change(primals: Any, tangents: Any) -> Any:
 
 @custom_jvp
 def _slogdet(a: Any) -> tuple[Any, ...]:
-    return routine("slogdet", _slogdet_by_pivots, a) if is_large(a) else _slogdet_by_pivots(a)
+    return factorised("slogdet", _slogdet_by_pivots, a)
 
 
 @_slogdet.defjvp

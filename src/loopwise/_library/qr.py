@@ -7,7 +7,7 @@ import numpy as np
 from loopwise._api.rules.custom import custom_jvp
 from loopwise._api.rules.stop import stop_gradient
 from loopwise._library.solving import inverse_of
-from loopwise._library.toolkit import is_large, on_cores, routine
+from loopwise._library.toolkit import factorised, on_cores
 from loopwise._trace.creation import arange, eye, zeros
 from loopwise._trace.matrices import (
     as_floats,
@@ -95,13 +95,22 @@ def _in_loops(a: Any, width: int) -> tuple[Any, Any]:
     return q, np.triu(a[:width])
 
 
+def _reduced(a: Any) -> tuple[Any, Any]:
+    return _in_loops(a, min(a.shape))
+
+
+def _complete(a: Any) -> tuple[Any, Any]:
+    return _in_loops(a, len(a))
+
+
 @custom_jvp
 def _factors(a: Any, *, width: int) -> tuple[Any, ...]:
     """`q` has `width` columns."""
-    if is_large(a):
-        name = "qr" if width == min(a.shape) else "qr_complete"
-        return routine(name, lambda core: _in_loops(core, width), a)
-    return _unrolled(a, width) if is_small(a) else _in_loops(a, width)
+    if is_small(a):
+        return _unrolled(a, width)
+    if width == min(a.shape):
+        return factorised("qr", _reduced, a)
+    return factorised("qr_complete", _complete, a)
 
 
 @_factors.defjvp

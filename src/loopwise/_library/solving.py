@@ -7,7 +7,7 @@ import numpy as np
 
 from loopwise._api.rules.custom import custom_jvp
 from loopwise._library.elimination import invert_small, solve_in_loops, solve_small
-from loopwise._library.toolkit import is_large, linear, on_cores, routine
+from loopwise._library.toolkit import factorised, linear, on_cores
 from loopwise._trace.creation import eye
 from loopwise._trace.matrices import as_floats, is_small, square_size
 from loopwise._trace.values import operand, shape_of
@@ -36,7 +36,7 @@ def _solve(a: Any, b: Any) -> Any:
 
 
 def _eliminated(a: Any, b: Any) -> Any:
-    return routine("solve", solve_in_loops, a, b)[0] if is_large(a) else solve_in_loops(a, b)
+    return factorised("solve", solve_in_loops, a, b)[0]
 
 
 _solution = linear(_eliminated)

@@ -39,20 +39,15 @@ def on_cores(function: Callable[..., Any], ranks: Sequence[int], *arrays: Any) -
 def routine(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any, ...]:
     """Call `function`, in whose place a backend may run its library's routine of this name."""
     given = [operand(x) for x in arrays]
-    body = _body_of(name, function, given)
-    call = Call(inputs=list(map(graph_value, given)), name=name, body=body, routine=name)
-    return tuple(map(from_graph, current().append(call)))
+    return _results(name, _body_of(name, function, given), given, is_routine=True)
 
 
-def factorised(name: str, function: Callable[..., Any], matrix: Any) -> tuple[Any, ...]:
-    """A `routine` for a large matrix, and the same steps in place for a small one."""
-    value = graph_value(matrix)
-    key = function, value.type, current().options.fast_math
+def factorised(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any, ...]:
+    """A `routine` if the first matrix is large, and otherwise the same steps in place."""
+    key = function, *(graph_value(x).type for x in arrays), current().options.fast_math
     if key not in _TRACED:
-        _TRACED[key] = tidy(_body_of(name, function, [matrix]))
-    tag = name if is_large(matrix) else None
-    call = Call(inputs=[value], name=name, body=_TRACED[key], routine=tag)
-    return tuple(map(from_graph, current().append(call)))
+        _TRACED[key] = tidy(_body_of(name, function, arrays))
+    return _results(name, _TRACED[key], arrays, is_routine=is_large(arrays[0]))
 
 
 # Each use traces its rules, which need the same factorisation several times.
@@ -61,6 +56,12 @@ _TRACED: dict[Hashable, Region] = {}
 
 def _body_of(name: str, function: Callable[..., Any], arrays: Sequence[Any]) -> Region:
     return unchecked(trace_region(name, functools.partial(_called, function), arrays).region)
+
+
+def _results(name: str, body: Region, arrays: Sequence[Any], is_routine: bool) -> tuple[Any, ...]:
+    tag = name if is_routine else None
+    call = Call(inputs=list(map(graph_value, arrays)), name=name, body=body, routine=tag)
+    return tuple(map(from_graph, current().append(call)))
 
 
 class linear(custom_jvp):  # noqa: N801
