@@ -331,6 +331,12 @@ def test_the_derivative_of_a_long_product_takes_no_step_for_each_entry(monkeypat
     assert gradient.tolist() == list(range(1000, 0, -1)) and len(steps) < 20
 
 
+def test_logaddexp2_is_smooth_at_a_tie():
+    curvature = lw.grad(lw.grad(lambda x: np.logaddexp2(x, 1.0)))
+    with lw.Environment(backend="numpy"):
+        assert curvature(1.0) == pytest.approx(math.log(2) / 4)
+
+
 def test_interp_has_a_slope_at_its_knots():
     slope = lw.grad(lambda x: np.interp(x, [0, 1, 3], [0, 2, 3]).sum())
     assert slope(np.array([-1.0, 0, 1, 3, 4])).tolist() == [0, 2, 0.5, 0.5, 0]

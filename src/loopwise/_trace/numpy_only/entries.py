@@ -83,8 +83,10 @@ def float_power(x1: Any, x2: Any, /) -> Any:
 
 def logaddexp2(x1: Any, x2: Any, /) -> Any:
     a, b = _floats(x1, x2)
-    gap = nx.where(a == b, 0, -abs(nx.subtract(a, b)))
-    return nx.maximum(a, b) + nx.log1p(nx.exp2(gap)) / math.log(2)
+    # With `maximum` and `abs`, a tie would lose its second derivative.
+    high, low = nx.where(a >= b, a, b), nx.where(a >= b, b, a)
+    gap = nx.where((a == b) & nx.isinf(a), 0, nx.subtract(low, high))
+    return high + nx.log1p(nx.exp2(gap)) / math.log(2)
 
 
 def fix(x: Any) -> Any:
