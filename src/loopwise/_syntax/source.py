@@ -17,7 +17,9 @@ from types import CodeType, FunctionType
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_WRITTEN_IN_LOOPWISE = ("loopwise._math.", "loopwise._library.")
+_WRITTEN_IN_LOOPWISE = tuple(
+    f"loopwise.{package}." for package in ("_math", "_library", "special", "solve")
+)
 # These parts of those never branch on a traced value, so Python can run them, and sooner.
 _STRAIGHT_LINE = (
     ".toolkit",
