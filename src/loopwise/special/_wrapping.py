@@ -20,3 +20,9 @@ def floats(*numbers: Any) -> tuple[Number, ...]:
     """In their common float dtype, which is float64 unless one of them asks for float32."""
     dtype = xp.result_type(*numbers, 1.0)
     return tuple([xp.astype(number, dtype) for number in numbers])
+
+
+def in_float64(function: Callable[..., Number], *numbers: Any) -> Number:
+    """Compute in float64, and round to the dtype that `floats` picks."""
+    given = floats(*numbers)
+    return xp.astype(function(*[xp.astype(x, xp.float64) for x in given]), given[0].dtype)
