@@ -4,4 +4,11 @@ Each is an `lw.Function` of scalars. It works on any library's arrays and inside
 derivatives of every order in every argument, and gives NaN outside its domain.
 """
 
-__all__: list[str] = []
+from ._complete import cel, ellipe, ellipk, ellipkm1
+
+__all__ = [
+    "cel",
+    "ellipe",
+    "ellipk",
+    "ellipkm1",
+]
