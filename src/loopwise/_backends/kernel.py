@@ -101,8 +101,39 @@ class Variant:
         executable: Executable = cls(self.kernel.name, self.node, self.kernel.target)
         return executable
 
+    def run(
+        self,
+        arrays: Sequence[Array],
+        threads: int | None,
+        out: Sequence[Array | None] = (),
+        origin: Shape = (),
+    ) -> Sequence[Array]:
+        """If the arrays are part of a larger batch, `origin` is where they start in it."""
+        kernel = self.kernel
+        shape = kernel.batch_shape([array.shape for array in arrays])
+        padded = [*out, *[None] * (len(kernel.output_types) - len(out))]
+        if out:
+            shape = widened(shape, kernel.output_types, padded)
+        ordered, count = [arrays[n] for n in self.order], self.batched_count
+        dtypes, shapes = kernel.output_dtypes, self.result_shapes(shape)
+        batch = batches.prepare(
+            shape, ordered[:count], ordered[count:], dtypes, padded, shapes, self.has_cores
+        )
+        if not math.prod(shape):
+            for output in batch.outputs:
+                output[...] = 0  # a sum of no terms
+        elif failed := self.executable.run(batch, threads):
+            # `out` may have replaced the originals, but not these.
+            inputs = dict(zip(self.order, [*batch.inputs, *batch.shared], strict=True))
+
+            def read(n: int, index: Shape) -> Any:
+                return np.broadcast_to(inputs[n], shape + kernel.input_types[n].sizes)[index]
+
+            raise self.error(failed, shape, read, origin)
+        return batch.outputs
+
     def error(
-        self, failed: Failed, shape: Shape, read: Callable[[int, Shape], Any]
+        self, failed: Failed, shape: Shape, read: Callable[[int, Shape], Any], origin: Shape = ()
     ) -> BaseException:
         """`read(position, index)` gives a kernel input's NumPy scalar or core at `index`."""
         index = tuple(map(int, np.unravel_index(failed.position, shape)))
@@ -115,6 +146,8 @@ class Variant:
             error = failure.exception(*failed.evidence)
         except Exception as problem:  # building the message failed, as it would have in Python
             error = problem
+        if origin:
+            index = tuple(start + n for start, n in zip(origin, index, strict=True))
         error = for_element(error, failure.location, index, numbers, self.kernel.options)
         return error.with_traceback(traceback_through([failure.location]))
 
@@ -199,7 +232,8 @@ class Kernel:
             for n, entries in tables
         )
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Make something of this kernel, and keep it as long as the kernel lives."""
         if key not in self._memo:
             with COMPILING, np.errstate(all="ignore"):
                 if key not in self._memo:
@@ -212,7 +246,7 @@ class Kernel:
         is_batched = tuple(
             rank >= least for rank, least in zip(ranks, self._batched_from, strict=True)
         )
-        return self._once(is_batched, lambda: self._as_map(is_batched))
+        return self.once(is_batched, lambda: self._as_map(is_batched))
 
     @cached_property
     def _batched_from(self) -> list[int]:
@@ -266,7 +300,7 @@ class Kernel:
             body = derivatives.tangent_program(self.body, inputs, floats)
             return self._derived("jvp", body, shared, [self.summed_to[n] for n in floats])
 
-        return self._once(("jvp", inputs), make)
+        return self.once(("jvp", inputs), make)
 
     def vjp(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Kernel":
         """(inputs, the cotangents of `outputs`) -> the gradients of `inputs`, in their shapes."""
@@ -279,7 +313,7 @@ class Kernel:
             body = derivatives.pullback_program(self.body, inputs, outputs)
             return self._derived("vjp", body, shared, inputs)
 
-        return self._once(("vjp", inputs, outputs), make)
+        return self.once(("vjp", inputs, outputs), make)
 
     def with_dtypes(
         self, inputs: Sequence[DType], outputs: Sequence[DType] | None = None
@@ -293,7 +327,7 @@ class Kernel:
         if wanted == own:
             return self
         body = functools.partial(retyped, self.body, inputs, outputs or self.output_dtypes)
-        return self._once(wanted, lambda: dataclasses.replace(self, body=body()))
+        return self.once(wanted, lambda: dataclasses.replace(self, body=body()))
 
 
 class NumpyEngine:
@@ -311,27 +345,7 @@ class NumpyEngine:
 
     def _map(self, kernel: Kernel, arrays: Sequence[Array]) -> Sequence[Array]:
         variant = kernel.variant([array.ndim for array in arrays])
-        shape = kernel.batch_shape([array.shape for array in arrays])
-        out = [*self._out, *[None] * (len(kernel.output_types) - len(self._out))]
-        if self._out:
-            shape = widened(shape, kernel.output_types, out)
-        ordered, count = [arrays[n] for n in variant.order], variant.batched_count
-        dtypes, shapes = kernel.output_dtypes, variant.result_shapes(shape)
-        batch = batches.prepare(
-            shape, ordered[:count], ordered[count:], dtypes, out, shapes, variant.has_cores
-        )
-        if not math.prod(shape):
-            for output in batch.outputs:
-                output[...] = 0  # a sum of no terms
-        elif failed := variant.executable.run(batch, kernel.options.threads):
-            # `out` may have replaced the originals, but not these.
-            inputs = dict(zip(variant.order, [*batch.inputs, *batch.shared], strict=True))
-
-            def read(n: int, index: Shape) -> Any:
-                return np.broadcast_to(inputs[n], shape + kernel.input_types[n].sizes)[index]
-
-            raise variant.error(failed, shape, read)
-        return batch.outputs
+        return variant.run(arrays, kernel.options.threads, self._out)
 
     def sum_to(self, array: Array, shape: Shape) -> Array:
         if array.shape == shape:

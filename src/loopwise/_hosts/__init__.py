@@ -60,6 +60,8 @@ def _host_of_class(cls: type) -> Host | None:
         module = "torch"
     elif names & _JAX_CLASSES:
         module = "jax"
+    elif ("dask", "Array") in names:
+        module = "dask"
     elif hasattr(cls, "__array_namespace__") and not packages & {"numpy", "loopwise"}:
         module = "array_api"
     else:

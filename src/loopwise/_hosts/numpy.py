@@ -14,18 +14,18 @@ from loopwise._syntax.guards import ArrayType
 def as_array(value: Any, name: str) -> Array:
     """A batched argument as a plain array, without a copy if it is one."""
     if type(value) is not np.ndarray:
-        if not isinstance(value, np.generic | complex | list | range) and not _is_plain_subclass(
+        if not isinstance(value, np.generic | complex | list | range) and not is_plain_subclass(
             value
         ):
             raise TypeError(
-                f"argument {name!r} is a {_class_name(value)}; pass an array, a list or a "
+                f"argument {name!r} is a {class_name(value)}; pass an array, a list or a "
                 "number, or name the parameter in shared= or static="
             )
         try:
             value = np.asarray(value)
         except (ValueError, TypeError) as error:
             raise ValueError(f"argument {name!r} cannot be read as an array: {error}") from None
-    _require_real(value.dtype, f"argument {name!r}")
+    require_real(value.dtype, f"argument {name!r}")
     array: Array = value
     return array
 
@@ -36,7 +36,7 @@ def check_shared(value: Any, name: str) -> None:
         as_array(value, name)
 
 
-def _is_plain_subclass(value: object) -> bool:
+def is_plain_subclass(value: object) -> bool:
     """A mask or a unit would be lost without a word."""
     return (
         isinstance(value, np.ndarray)
@@ -45,13 +45,13 @@ def _is_plain_subclass(value: object) -> bool:
     )
 
 
-def _class_name(value: object) -> str:
+def class_name(value: object) -> str:
     cls = type(value)
     package = cls.__module__.partition(".")[0]
     return cls.__name__ if package in ("builtins", "__main__") else f"{package} {cls.__name__}"
 
 
-def _require_real(dtype: DType, subject: str) -> None:
+def require_real(dtype: DType, subject: str) -> None:
     if dtype not in STORED and (dtype.isnative or dtype.newbyteorder("=") not in STORED):
         raise TypeError(
             f"{subject} has dtype {dtype}; only bool, integers, float16, float32 and float64 "
@@ -69,13 +69,13 @@ def as_outputs(out: Any) -> tuple[Array | None, ...]:
     arrays = out if isinstance(out, tuple) else (out,)
     for array in arrays:
         if array is not None:
-            if not _is_plain_subclass(array):
+            if not is_plain_subclass(array):
                 raise TypeError(
-                    f"'out' must be a NumPy array or a tuple of them, not a {_class_name(array)}"
+                    f"'out' must be a NumPy array or a tuple of them, not a {class_name(array)}"
                 )
             if not array.flags.writeable:
                 raise ValueError("'out' is read-only")
-            _require_real(array.dtype, "'out'")
+            require_real(array.dtype, "'out'")
     return arrays
 
 

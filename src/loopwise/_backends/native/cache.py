@@ -17,7 +17,7 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 def cached(name: str, key: str, compile: Callable[[], bytes]) -> bytes:
     """The code for `key`, which must say everything that the code depends on but the compiler."""
     environment = current_environment()
-    digest = hashlib.sha256(f"{_compiler_version()}\n{key}".encode()).digest()
+    digest = hashlib.sha256(f"{llvmlite.__version__} {source_digest()}\n{key}".encode()).digest()
     path = environment.cache_dir / f"{digest.hex()[:40]}.o"
     with contextlib.suppress(OSError, ValueError):
         stored = path.read_bytes()
@@ -48,9 +48,9 @@ def _write_atomically(path: Path, data: bytes) -> None:
 
 
 @functools.cache
-def _compiler_version() -> str:
-    """From the source itself, since installs from git can differ under one version number."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
+def source_digest() -> str:
+    """Of loopwise itself, since installs from git can differ under one version number."""
+    digest = hashlib.sha256()
     for folder, folders, names in os.walk(Path(__file__).parents[2]):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(names):
