@@ -15,6 +15,7 @@ from benchmarks import (
     memory,
     report,
     scaling,
+    special,
     startup,
     throughput,
 )
@@ -27,6 +28,7 @@ JOBS = (
     "derivatives",
     "arrays",
     "linalg",
+    "special",
     "startup",
     "hosts",
     "memory",
@@ -93,6 +95,8 @@ def main():
     if "hosts" in jobs:
         hosts.run(workloads)
     # These have workloads of their own too.
+    if "special" in (names or JOBS):
+        special.run()
     if "memory" in (names or JOBS):
         memory.run()
     if "scaling" in (names or JOBS):

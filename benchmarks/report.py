@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import measure
 
-PACKAGES = ("loopwise", "numpy", "llvmlite", "numba", "drjit", "torch", "jax")
+PACKAGES = ("loopwise", "numpy", "scipy", "llvmlite", "numba", "drjit", "torch", "jax")
 
 
 def machine():

@@ -76,7 +76,15 @@ def fit(target: Target, bits: int, terms: int, poles: int = 0) -> Fit:
             emphasis = [share / total for share in emphasis]
 
     rounded = _solve_rounded(gram, moments, bits)
+    _refuse_poles([1.0, *rounded[terms:]], target)
     return Fit(tuple(rounded[:terms]), (1.0, *rounded[terms:]), max(errors(rounded)))
+
+
+def _refuse_poles(denominator: Sequence[float], target: Target) -> None:
+    """A pole can hide between the nodes, beside a zero that all but cancels it."""
+    for root in mpmath.polyroots(denominator[::-1], maxsteps=500, extraprec=200):
+        if not mpmath.im(root) and target.lower <= root <= target.upper:
+            raise ValueError(f"the fit has a pole at {float(root)}; try other degrees")
 
 
 def _chebyshev_nodes(target: Target, count: int) -> list[mpf]:

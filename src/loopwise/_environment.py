@@ -4,6 +4,7 @@ import functools
 import importlib
 import logging
 import os
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
@@ -177,10 +178,15 @@ def look_up(table: Mapping[Any, Implementation], op: object) -> Implementation |
 
 
 def standard_implementation(op: object) -> Implementation | None:
-    """loopwise's own version of a function from `math`, NumPy, torch or the builtins."""
-    # Whoever holds one of torch's functions has imported torch, which nobody else should pay for.
-    is_from_torch = str(getattr(op, "__module__", "")).partition(".")[0] == "torch"
-    module = "loopwise._hosts.torch.spellings" if is_from_torch else "loopwise._syntax.registry"
+    """loopwise's own version of a function from `math`, NumPy, SciPy, torch or the builtins."""
+    # Whoever holds one of torch's or SciPy's has imported it, which nobody else should pay for.
+    name = getattr(op, "__name__", None)
+    if str(getattr(op, "__module__", "")).partition(".")[0] == "torch":
+        module = "loopwise._hosts.torch.spellings"
+    elif isinstance(name, str) and getattr(sys.modules.get("scipy.special"), name, None) is op:
+        module = "loopwise._syntax.scipy_spellings"
+    else:
+        module = "loopwise._syntax.registry"
     return look_up(_standard_registry(module), op)
 
 

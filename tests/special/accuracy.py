@@ -15,6 +15,7 @@ from loopwise import special
 
 # Points drawn from each part of a domain, and rows taken from each of Boost's tables.
 SAMPLES = int(os.environ.get("LOOPWISE_TEST_SAMPLES", "20"))
+FAILURE = 1e-6  # an error from which on an answer is simply wrong
 EDGES = (np.nan, -np.inf, -2.0, -1.0, 0.0, 0.5, 1.0, 2.0, np.inf)
 
 
@@ -103,4 +104,4 @@ def compared(case):
 
 def allowed(theirs=()):
     """SciPy's outright failures excuse nothing."""
-    return max([2e-15, *(4 * error for error in theirs if error < 1e-6)])
+    return max([2e-15, *(4 * error for error in theirs if error < FAILURE)])

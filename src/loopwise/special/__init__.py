@@ -4,11 +4,19 @@ Each is an `lw.Function` of scalars. It works on any library's arrays and inside
 derivatives of every order in every argument, and gives NaN outside its domain.
 """
 
-from ._complete import cel, ellipe, ellipk, ellipkm1
+from loopwise.special._complete import cel, ellipe, ellipk, ellipkm1
+from loopwise.special._exponential import exp1, lambertw
+from loopwise.special._normal import erfcx, erfinv, ndtr, ndtri
 
 __all__ = [
     "cel",
     "ellipe",
     "ellipk",
     "ellipkm1",
+    "erfcx",
+    "erfinv",
+    "exp1",
+    "lambertw",
+    "ndtr",
+    "ndtri",
 ]
