@@ -9,6 +9,8 @@ from loopwise.special._exponential import exp1, lambertw
 from loopwise.special._normal import erfcx, erfinv, ndtr, ndtri
 
 __all__ = [
+    "betainc",
+    "betaln",
     "cel",
     "ellipe",
     "ellipk",

@@ -35,16 +35,18 @@ def positive_betaln(a: Number, b: Number) -> Number:
     if large == math.inf:
         return math.nan if small == math.inf else -math.inf
     # Each argument below 1 is raised by beta(a, b) = beta(a + 1, b) (a + b) / a.
-    lifted = 0.0
+    raised, half, lifted = small, -0.5, 0.0
     if small < 1:
-        factor = small + large
+        growth = small / large
         if large < 1:
-            factor, large = factor / large * (1 + factor), large + 1
-        lifted, small = xp.log(factor) - xp.log(small), small + 1
-    ratio = small / large
+            large += 1
+            growth += (1 + growth) * (small / large)
+        raised, half, lifted = small + 1, 0.5, xp.log1p(growth) - xp.log(small)
+    ratio = raised / large
     widening = xp.log1p(ratio)
-    lead = (small - 0.5) * (xp.log(ratio) - widening) - large * widening
-    return lifted + lead + (LOG_SQRT_TWO_PI - 0.5 * xp.log(large)) + corrections(small, large)
+    lead = small * (xp.log(ratio) - widening) - large * widening
+    rest = half * (xp.log(raised) - widening) + LOG_SQRT_TWO_PI + corrections(raised, large)
+    return lifted + (lead + rest)
 
 
 @positive_betaln.defjvp
