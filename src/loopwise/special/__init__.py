@@ -4,6 +4,8 @@ Each is an `lw.Function` of scalars. It works on any library's arrays and inside
 derivatives of every order in every argument, and gives NaN outside its domain.
 """
 
+from loopwise.special._betainc import betainc
+from loopwise.special._betaln import betaln
 from loopwise.special._complete import cel, ellipe, ellipk, ellipkm1
 from loopwise.special._exponential import exp1, lambertw
 from loopwise.special._normal import erfcx, erfinv, ndtr, ndtri
