@@ -64,7 +64,7 @@ def _reflected(a: Number, b: Number) -> Number:
     """For `a <= 0` and `a <= b`, by DLMF 5.5.3."""
     a_part, b_part = a - xp.round(a), b - xp.round(b)
     is_cancelled = a_part == 0 and b_part == 0 and 0 < b <= -a
-    if not is_cancelled and (_is_pole(a) or _is_pole(b) or b == math.inf):
+    if not is_cancelled and (_is_pole(a) or _is_pole(b) or (b == math.inf and a <= 0)):
         return math.inf + _without_slope(a) + _without_slope(b)
     total = a + b
     # Whichever is further from an integer sheds it first, so nothing is rounded near a zero.
