@@ -8,18 +8,23 @@ from loopwise.special._betainc import betainc
 from loopwise.special._betaln import betaln
 from loopwise.special._complete import cel, ellipe, ellipk, ellipkm1
 from loopwise.special._exponential import exp1, lambertw
+from loopwise.special._gamma import digamma, gammainc, gammaincc, gammaincinv
 from loopwise.special._normal import erfcx, erfinv, ndtr, ndtri
 
 __all__ = [
     "betainc",
     "betaln",
     "cel",
+    "digamma",
     "ellipe",
     "ellipk",
     "ellipkm1",
     "erfcx",
     "erfinv",
     "exp1",
+    "gammainc",
+    "gammaincc",
+    "gammaincinv",
     "lambertw",
     "ndtr",
     "ndtri",

@@ -7,10 +7,9 @@ import math
 
 import loopwise as lw
 from loopwise import xp
-
-from . import _gamma_coefficients as fits
-from ._polynomials import horner, polynomial
-from ._wrapping import Number
+from loopwise.special import _gamma_coefficients as fits
+from loopwise.special._polynomials import horner, polynomial
+from loopwise.special._wrapping import Number
 
 LOG_SQRT_TWO_PI = 0.9189385332046728
 

@@ -1,0 +1,106 @@
+"""Digamma, the incomplete gamma functions, and an inverse."""
+
+import functools
+import math
+
+import loopwise as lw
+from loopwise import xp
+from loopwise.special._gamma_tails import tail, tail_and_weight
+from loopwise.special._normal import ndtri
+from loopwise.special._stirling import lgamma1p, polygamma
+from loopwise.special._wrapping import Number, floats, in_float64, public
+
+_MOST_STEPS = 40
+_LIFT = 256.0
+
+
+@public
+def digamma(x: Number) -> Number:
+    """The derivative of `lgamma`. It is NaN at the negative integers, and -inf at +0.
+
+    The error is relative for positive `x`, also next to the zero at 1.46. Next to the negative
+    zeros it is relative to `log(2 - x)`.
+    """
+    return polygamma(*floats(x))
+
+
+@public
+def gammainc(a: Number, x: Number) -> Number:
+    """The regularised lower incomplete gamma function, P, for `a >= 0` and `x >= 0`.
+
+    The work is bounded for any `a`, by Temme's uniform expansion (DLMF 8.12). Derivatives at
+    `x = 0` and at `a = 0` are limits from above, and may be infinite.
+    """
+    return in_float64(tail, a, x)
+
+
+@public
+def gammaincc(a: Number, x: Number) -> Number:
+    """The upper tail, Q = `1 - gammainc(a, x)`, which keeps its accuracy where it is small."""
+    return in_float64(functools.partial(tail, upper=True), a, x)
+
+
+@public
+def gammaincinv(a: Number, y: Number) -> Number:
+    """The `x` for which `gammainc(a, x)` is `y`, for `a > 0` and `0 <= y <= 1`.
+
+    Derivatives are those of the exact solution.
+    """
+    return in_float64(_inverse, a, y)
+
+
+@lw.implicit(lambda x, a, y: tail(a, x) - y)
+def _inverse(a: Number, y: Number) -> Number:
+    if not (0 < a < math.inf and 0 < y < 1):
+        if not (a >= 0 and 0 <= y <= 1):
+            return math.nan
+        return 0.0 if y == 0 else math.inf if y == 1 else math.nan
+    x = _estimate(a, y)
+    if x < 1e-17 or a > 1e24:
+        return x
+
+    upper = y > 0.5
+    lift = _LIFT if y < 1e-200 else 0.0
+    target = 1 - y if upper else y * math.exp(_LIFT) if lift else y
+    # The logarithm of either tail is concave in log(x), so Newton's steps cannot cycle.
+    for _ in range(_MOST_STEPS):
+        value, weight = tail_and_weight(a, x, upper, lift)
+        slope = (-a if upper else a) * weight / value
+        step = xp.log(target / value) / slope
+        bend = a - x - slope  # the second derivative over the first
+        size = abs(step) * (1 + abs(bend) + xp.sqrt(x))
+        if size < 1:  # Householder's step, of the fourth order
+            third = bend * (bend - slope) - x
+            step *= (1 + 0.5 * bend * step) / (1 + step * (bend + step * third * (1 / 6)))
+        change = x * xp.expm1(min(step, 1.0))
+        x += change
+        if not (size > 1e-4 and abs(change) > 1e-15 * x):
+            break
+    return x
+
+
+def _estimate(a: Number, y: Number) -> Number:
+    """Exact, but for rounding, where it is below 1e-17 and where `a` is above 1e24."""
+    if a > 1e24:
+        return a + (ndtri(y) * xp.sqrt(a))
+    # The first term of the series gives a lower bound.
+    least = xp.exp((xp.log(y) + lgamma1p(a)) / a)
+    if least < 1e-17:
+        return 0.0 if least == 0 else _leading_root(a, y)
+    ratio = least / (1 + a)
+    if ratio < 0.2:
+        return least * (1 + ratio * (1 + ratio * (3 * a + 5) / (2 * a + 4)))
+    if a < 0.3:
+        far = xp.log(a / (1 - y)) - lgamma1p(a)
+        return max(least, far - (1 - a) * xp.log1p(max(far, 0.0)))
+    spread = 1 / (3 * xp.sqrt(a))
+    root = 1 + spread * (ndtri(y) - spread)  # Wilson and Hilferty (1931)
+    return max(least, a * root * root * root)
+
+
+def _leading_root(a: Number, y: Number) -> Number:
+    """The `x` with `x**a = y gamma(1 + a)`. One correction makes up for the rounding of `1 / a`."""
+    root = y ** (1 / a)
+    if a > 0.01 and min(root, y) > 1e-307:
+        root += root * (y / root**a - 1) / a
+    return root * xp.exp(lgamma1p(a) / a)

@@ -1,0 +1,113 @@
+"""The density of the gamma distribution, and the factor that it shares with both tails."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import loopwise as lw
+from loopwise import xp
+from loopwise.special._gamma_coefficients import LN2
+from loopwise.special._pairs import exact_sum
+from loopwise.special._polynomials import polynomial
+from loopwise.special._stirling import lgamma1p, stirling_correction
+from loopwise.special._wrapping import Number
+
+_ATANH = tuple(2 / (2 * k + 5) for k in range(11))
+
+
+def _head(x: Number) -> Number:
+    """The first 17 bits, so that a product of three is exact (Veltkamp's splitting)."""
+    scaled = x * 2.0**36 + x  # the product is exact, so fusing it changes nothing
+    return scaled - (scaled - x)
+
+
+def log_peak(a: Number, x: Number) -> tuple[Number, Number]:
+    """`a log(x / a) + a - x` as `high + low`, for `a >= 1`. Not to be differentiated.
+
+    Rounded to one float, it would cost the far tails three digits. With `y = x / 2**k` near `a`
+    and `s = (y - a) / (y + a)`, it is `(y - x) - s (y - a) + a (k log(2) + 2 atanh(s) - 2 s)`.
+    """
+    ratio = x / a
+    k = xp.frexp(ratio * math.sqrt(0.5))[1]
+    y = xp.ldexp(x, -k)
+    gap, inverse = y - a, 1 / (y + a)
+    s, a_head, gap_head = _head(gap * inverse), _head(a), _head(gap)
+    s_low = ((gap - 2 * s * a_head) - s * gap_head) - s * (2 * (a - a_head) + (gap - gap_head))
+    s_low *= inverse
+
+    whole, cube, square = k * LN2[0], 2 * s * s * s, (s + s_low) ** 2
+    rest = _head(whole + cube * (1 / 3))
+    rest_low = (3 * (whole - rest) + cube) * (1 / 3) + (k * LN2[1] + 2 * s * s_low * (s + s_low))
+    rest_low += (s + s_low) * square * square * polynomial(square, _ATANH)
+
+    high, first = exact_sum(y, -x)
+    high, second = exact_sum(high, a_head * rest)
+    high, third = exact_sum(high, -s * gap_head)
+    low = (a - a_head) * rest - s * (gap - gap_head) - s_low * gap + (first + second + third)
+    high, low = exact_sum(high, low + a * rest_low)
+    if not (high > -2000 and ratio > 0):  # the steps above may have overflowed
+        high, low = 0.0 if x == a else -2000.0, 0.0
+    return high, low
+
+
+@lw.custom_jvp
+def peak(a: Number, x: Number) -> Number:
+    """`x**a exp(-x)` over its largest value, for `a >= 1`."""
+    high, low = log_peak(a, x)
+    return xp.exp(high) * (1 + low)
+
+
+@peak.defjvp
+def _(primals: tuple[Number, Number], tangents: tuple[Number, Number]) -> tuple[Number, Number]:
+    (a, x), value = primals, peak(*primals)
+    logarithm = xp.log1p((x - a) / a) if 0.5 * a < x < 2 * a else xp.log(x) - xp.log(a)
+    return value, value * logarithm * tangents[0] + value * ((a - x) / x) * tangents[1]
+
+
+def height(a: Number) -> Number:
+    """The largest value of `x**a exp(-x) / gamma(1 + a)`."""
+    return xp.exp(-stirling_correction(a)) / (math.sqrt(2 * math.pi) * xp.sqrt(a))
+
+
+def plain_weight(a: Number, x: Number) -> Number:
+    """`x**a exp(-x) / gamma(1 + a)`, for `a < 1`."""
+    return x**a * xp.exp(-lgamma1p(a)) * xp.exp(-x)
+
+
+def derivative(function: Callable[..., Any], in_a: int, in_x: int = 0) -> Callable[..., Any]:
+    for argument in [1] * in_x + [0] * in_a:
+        function = lw.grad(function, argument)
+    return function
+
+
+def density(a: Number, x: Number, in_a: int, in_x: int) -> Number:
+    """A derivative of `x**(a - 1) exp(-x) / gamma(a)`."""
+    if x >= 1:
+        return derivative(_density, in_a, in_x)(a, x)
+    result = derivative(functools.partial(_near_zero, in_x=in_x), in_a)(a, x)
+    # A NaN is from powers of x that overflow, so the limit holds there too.
+    return _at_zero(a, in_a, in_x + 1) if x == 0 or xp.isnan(result) else result
+
+
+def _density(a: Number, x: Number) -> Number:
+    return a / x * (plain_weight(a, x) if a < 1 else height(a) * peak(a, x))
+
+
+def _near_zero(a: Number, x: Number, in_x: int) -> Number:
+    """Leibniz's rule. The chain rule's powers of 1 / x would have to cancel at a whole `a`."""
+    total, falling = 0.0, 1.0
+    for k in range(in_x + 1):
+        falling = falling * (a - k)
+        total = total + (-1) ** (in_x - k) * math.comb(in_x, k) * falling * x ** (a - (k + 1))
+    return total * xp.exp(-x - lgamma1p(a))
+
+
+def _at_zero(a: Number, in_a: int, in_x: int) -> Number:
+    """The limit of a derivative of the lower tail, which starts as `x**a / gamma(1 + a)`."""
+    if a > in_x:
+        return 0.0
+    sign = 1 - 2 * ((in_a + xp.floor(in_x - a)) % 2)
+    if in_a > 0 or a != xp.floor(a):
+        return sign * math.inf
+    return sign * sum([(a == k + 1) * float(math.comb(in_x - 1, k)) for k in range(in_x)])
