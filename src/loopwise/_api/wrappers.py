@@ -79,7 +79,7 @@ def reads_differentiable_arrays(
         arrays = APPLY._find(arguments, request)[1]
     except Exception:  # it need not compile, and Python's own call will report any real fault
         return False
-    return any(map(hosts.host_of, arrays))
+    return any(map(hosts.may_be_differentiated, arrays))
 
 
 def refuse_python_backend() -> None:

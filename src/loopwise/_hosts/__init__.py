@@ -89,6 +89,12 @@ def choose(arrays: Iterable[Any]) -> Host:
     return chosen
 
 
+def may_be_differentiated(value: object) -> bool:
+    """Whether it is an array whose library may be recording. Dask, like NumPy, never is."""
+    host = host_of(value)
+    return host is not None and host.name != "Dask"
+
+
 def _host_within(items: Sequence[Any]) -> Host | None:
     """The library of any array in nested lists that is not NumPy's."""
     for _ in range(_MOST_DIMENSIONS):  # a list may hold itself

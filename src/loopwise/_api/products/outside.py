@@ -122,7 +122,7 @@ def jvp(function: Any, primals: tuple[Any, ...], tangents: Any) -> tuple[Any, An
 def vjp(function: Any, primals: tuple[Any, ...]) -> tuple[Any, Callable[[Any], Any]]:
     call = _Call(function, primals)
     # The pullback runs the function again, and the caller may have written to these by then.
-    call.arrays = [each.copy() if isinstance(each, np.ndarray) else each for each in call.arrays]
+    call.arrays = [x if hosts.may_be_differentiated(x) else x.copy() for x in call.arrays]
     leaves, kernel = list(call.inputs()), call.kernel
     structure = flatten(call.primals, call.is_leaf())[1]
     wanted = tuple(sorted(n for _, _, n in leaves if n is not None and call.is_float(n)))

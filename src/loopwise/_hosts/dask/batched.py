@@ -182,7 +182,9 @@ class _Block:
             chunk = self.carried[n] if n in self.carried else _unwrapped(next(given))
             pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
             sizes = (1 if whole == 1 else size for whole, size in pairs)
-            inputs.append(chunks.checked(chunk, type.dtype, (*sizes, *type.sizes)))
+            chunk = chunks.checked(chunk, type.dtype, (*sizes, *type.sizes))
+            # Code is compiled for the strides of cores, which could differ in every chunk.
+            inputs.append(np.ascontiguousarray(chunk) if own and type.shape else chunk)
         outputs = self.task(*inputs, origin=tuple(each.start for each in window))
         results = tuple(
             output.reshape(_padded(output.shape, len(shape) + len(type.shape)))[()]
