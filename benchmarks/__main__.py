@@ -13,6 +13,7 @@ from benchmarks import (
     linalg,
     measure,
     memory,
+    out_of_core,
     report,
     scaling,
     special,
@@ -33,6 +34,7 @@ JOBS = (
     "hosts",
     "memory",
     "scaling",
+    "dask",
 )
 
 
@@ -101,6 +103,8 @@ def main():
         memory.run()
     if "scaling" in (names or JOBS):
         scaling.run()
+    if "dask" in (names or JOBS):
+        out_of_core.run()
 
 
 if __name__ == "__main__":

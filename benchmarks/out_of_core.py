@@ -11,7 +11,7 @@ from benchmarks import kernels, measure, memory, report
 SIZE, CHUNK, IN_MEMORY_SIZE = 10**9, 4_000_000, 40_000_000
 RANGES = 2 * math.pi, 0.95  # of the mean anomaly and the eccentricity
 ROUNDS = 2
-RATE_TARGET, MEMORY_TARGET_MB = 0.7, 1000
+RATE_TARGET, MEMORY_TARGET_GB = 0.7, 1
 
 kepler = lw.elementwise(kernels.kepler)
 
@@ -21,7 +21,7 @@ def run():
     if not memory.STATUS.exists():
         report.paragraph(f"Not measured: it needs Linux's {memory.STATUS}.")
         return
-    seconds, megabytes = measure.in_fresh_process(on_a_cluster, SIZE)
+    seconds, gigabytes = measure.in_fresh_process(on_a_cluster, SIZE)
     ours = seconds / SIZE * 1e9
     plain, threaded = measure.in_fresh_process(in_memory, IN_MEMORY_SIZE)
     report.paragraph(
@@ -34,7 +34,7 @@ def run():
         "Dask's share of that rate": report.at_least(plain / ours, RATE_TARGET),
         "In memory, drawn on every core": report.figure(threaded),
         "Dask's share of that": report.at_least(threaded / ours, RATE_TARGET),
-        "Peak MB of a worker": report.under(megabytes, MEMORY_TARGET_MB),
+        "Peak GB of a worker": report.under(gigabytes, MEMORY_TARGET_GB),
     }
     report.table([row])
 
@@ -52,7 +52,7 @@ def check_mean(mean, size):
 
 
 def on_a_cluster(size):
-    """The least seconds, from building the graph to its result; and any worker's peak MB."""
+    """The least seconds, from building the graph to its result; and any worker's peak GB."""
     from distributed import Client, LocalCluster
 
     def reduce():
@@ -73,7 +73,7 @@ def on_a_cluster(size):
         expected = kepler(*(each.compute() for each in sample)).mean()
         np.testing.assert_allclose(kepler(*sample).mean().compute(), expected, rtol=1e-13)
         seconds = min(measure.seconds_of(reduce) for _ in range(ROUNDS))
-        return seconds, max(client.run(memory.status_bytes, "VmHWM").values()) / 1e6
+        return seconds, max(client.run(memory.status_bytes, "VmHWM").values()) / 1e9
 
 
 def in_memory(size):
