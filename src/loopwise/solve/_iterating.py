@@ -34,11 +34,17 @@ def _newton(f: Equation, x: Number, atol: Any, rtol: Any, max_steps: Any) -> Fou
             break
         largest, rate = max(largest, length), size / last_size
         is_shrinking = (rate < 1) & (error < last_error)
-        is_near = size <= (1 - rate) * _tolerance(length, largest, atol, rtol)
-        converged = (error == 0) | (is_shrinking & is_near)
+        is_stuck, tolerance = size <= 4 * eps * length, _tolerance(length, largest, atol, rtol)
+        # A short step that should have removed all of `f` and changed nothing: that is rounding.
+        is_noise = (error == last_error) & ~is_stuck & (size <= math.sqrt(eps) * length)
+        converged = (
+            (error == 0)
+            | (is_shrinking & (size <= (1 - rate) * tolerance))
+            | (is_noise & (size <= tolerance))
+        )
         if converged:
             break
-        if (size <= 4 * eps * length) & ~is_shrinking:
+        if is_stuck & ~is_shrinking:
             x = x * (1 - 256 * eps)  # too close to tell: step aside, and see if it comes back
         last_size, last_error = size, error
     return x, converged, steps
@@ -55,9 +61,12 @@ def _by_iteration(f: Any, x0: Any, atol: Any, rtol: Any, max_steps: Any, *args: 
 
 
 def _iterate(f: Equation, x: Number, atol: Any, rtol: Any, max_steps: Any) -> Found:
-    """Steps that shrink at a rate `r` add up to `step / (1 - r)`, which must be small twice."""
+    """Steps that shrink at a rate `r` add up to `step / (1 - r)`.
+
+    A kink or a rounding can make `r` look small once or twice, so that sum must stay small.
+    """
     largest, last = _norm(x), x * math.nan
-    converged, was_near, steps = False, False, 0
+    converged, times_near, steps = False, 0, 0
     for _ in range(max_steps):
         new = f(x)
         step, x = new - x, new
@@ -68,10 +77,11 @@ def _iterate(f: Equation, x: Number, atol: Any, rtol: Any, max_steps: Any) -> Fo
         largest = max(largest, length)
         tolerance = _tolerance(length, largest, atol, rtol)
         is_near = (size <= tolerance) & (size * (_norm(last) / _norm(last - step)) <= tolerance)
-        converged = (size == 0) | (is_near & was_near)
+        times_near = times_near + 1 if is_near else 0
+        converged = (size == 0) | (times_near == 3)
         if converged:
             break
-        last, was_near = step, is_near
+        last = step
     return x, converged, steps
 
 
