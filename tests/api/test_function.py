@@ -221,7 +221,7 @@ class Quantity(np.ndarray):
         (([[1], [2, 3]],), {}, ValueError, "'x' cannot be read as an array"),
         ((object(),), {}, TypeError, "'x' is an? object"),
         (((1.0, {1}),), {}, TypeError, r"'x\[1\]' is a set"),
-        ((np.ma.ones(2),), {}, TypeError, "'x' is a numpy MaskedArray"),
+        ((1.0,), {"shift": np.ma.ones(2)}, TypeError, "'shift' is a numpy MaskedArray"),
         ((np.ones(2).view(Quantity),), {}, TypeError, "'x' is a .*Quantity"),
         ((), {}, TypeError, r"affine\(\) missing 1 required positional argument: 'x'"),
         ((1, 2, 3), {}, TypeError, r"affine\(\) takes from 1 to 2 positional arguments"),

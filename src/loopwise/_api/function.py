@@ -18,6 +18,7 @@ from loopwise._backends import python
 from loopwise._backends.native.shortcuts import Plan
 from loopwise._environment import LATEST, current_environment
 from loopwise._hosts import numpy as host
+from loopwise._hosts.labels import LabelError
 from loopwise._ir.printer import format_program
 from loopwise._options import validated
 from loopwise._syntax import access, source
@@ -166,7 +167,16 @@ class Function(StandIn):
             return self._inline(args, kwargs, reports_success)
         if python.IS_RUNNING.get():
             return self._call_from_python(args, kwargs, reports_success)
-        arguments, out, request = self._prepare(args, dict(kwargs), reports_success)
+        try:
+            prepared = self._prepare(args, dict(kwargs), reports_success)
+        except LabelError:
+            has_out = self._takes_out(kwargs) and kwargs["out"] is not None
+            if has_out or self._parameters.cores is not SCALARS:
+                raise
+            prepared = None
+        if prepared is None:
+            return self._call_labelled(args, kwargs, reports_success)
+        arguments, out, request = prepared
         find = functools.partial(self._find, arguments, request)
         if request.options.backend == "python":
             return running.run_in_python(
@@ -187,6 +197,16 @@ class Function(StandIn):
 
             self._programs.shortcuts.learn(plan)
         return result
+
+    def _call_labelled(
+        self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool
+    ) -> Any:
+        from loopwise._api import labelled
+
+        if self._takes_out(kwargs):
+            kwargs = {name: value for name, value in kwargs.items() if name != "out"}
+        on_plain = functools.partial(self._call, reports_success=reports_success)
+        return labelled.call(on_plain, self._parameters, self._receiver, args, kwargs)
 
     def _prepare(
         self, args: Sequence[Any], kwargs: dict[str, Any], reports_success: bool

@@ -14,6 +14,7 @@ import numpy as np
 
 from loopwise import _hosts as hosts
 from loopwise._api.cores import SCALARS, Cores, Operand
+from loopwise._hosts import labels
 from loopwise._hosts import numpy as host
 from loopwise._ir.types import Shape
 from loopwise._syntax.binding import binder
@@ -24,6 +25,8 @@ from loopwise._trace.scalars import Kind
 from loopwise._trees import LEAF, Layout, Structure, flatten, is_record, is_tuple
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_NUMPYS = np.ndarray | np.generic
+_ROOTS = int | float | str | Enum | np.dtype | None
 
 
 class Role(Enum):
@@ -179,6 +182,13 @@ def _is_foreign_array(value: Any) -> bool:
     return hosts.host_of(value) is not None and not is_record(value) and not is_tuple(value)
 
 
+def is_root(leaf: Any) -> bool:
+    """Whether a leaf of a batched argument is the same for every element, and so is no array."""
+    if isinstance(leaf, _NUMPYS):
+        return False
+    return isinstance(leaf, _ROOTS) or callable(leaf)
+
+
 class Arguments:
     """One call's arguments, as arrays to batch over and roots to read everything else from."""
 
@@ -241,16 +251,12 @@ class Arguments:
         return structure
 
     def _add_leaf(self, leaf: Any, path: str) -> None:
-        is_array = isinstance(leaf, np.ndarray | np.generic)
-        if not is_array and isinstance(leaf, int | float):
-            self._add_root(leaf, Numbers.VARIABLE)
-            if self._has_cores:
-                self._operands.append(Operand.of(path, leaf))
-                self._is_array.append(False)
-        elif not is_array and (isinstance(leaf, str | Enum | np.dtype | None) or callable(leaf)):
-            self._add_root(leaf, Numbers.WATCHED)
-        else:
-            array, type = hosts.as_array(leaf, path)
+        if not is_root(leaf):
+            try:
+                array, type = hosts.as_array(leaf, path)
+            except TypeError:
+                labels.refuse(leaf, path)
+                raise
             self.arrays.append(array)
             self.types.append(type)
             self._leaves.append(None)
@@ -258,6 +264,13 @@ class Arguments:
             if self._has_cores:
                 self._operands.append(Operand(path, Kind(type.dtype), type.shape))
                 self._is_array.append(True)
+        elif isinstance(leaf, int | float):
+            self._add_root(leaf, Numbers.VARIABLE)
+            if self._has_cores:
+                self._operands.append(Operand.of(path, leaf))
+                self._is_array.append(False)
+        else:
+            self._add_root(leaf, Numbers.WATCHED)
 
     def _add_root(self, value: Any, numbers: Numbers) -> None:
         self.roots.append(value)

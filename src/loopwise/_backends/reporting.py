@@ -39,6 +39,16 @@ def for_element(
     return error
 
 
+def move_to(error: BaseException, index: tuple[int, ...]) -> None:
+    """Correct the `index` of an exception from a run on part of the batch, and its message."""
+    old, new = (f"for element {each}" for each in (vars(error)["index"], index))
+    vars(error)["index"] = index
+    if any(old in note for note in getattr(error, "__notes__", ())):
+        error.__notes__ = [note.replace(old, new) for note in error.__notes__]
+    elif len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (error.args[0].replace(old, new),)
+
+
 def _shown(value: Any) -> str:
     if not isinstance(value, np.ndarray) or not value.ndim:
         return str(value)

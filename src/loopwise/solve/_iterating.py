@@ -20,7 +20,7 @@ def _by_newton(f: Any, x0: Any, atol: Any, rtol: Any, max_steps: Any, *args: Any
 
 def _newton(f: Equation, x: Number, atol: Any, rtol: Any, max_steps: Any) -> Found:
     """Steps are short beside a pole too, so they only count if they and `f` are shrinking."""
-    eps, largest = xp.finfo(x.dtype).eps, _norm(x)
+    info, largest = xp.finfo(x.dtype), _norm(x)
     last_size = last_error = xp.astype(math.nan, x.dtype)
     converged, steps = False, 0
     for _ in range(max_steps):
@@ -34,9 +34,10 @@ def _newton(f: Equation, x: Number, atol: Any, rtol: Any, max_steps: Any) -> Fou
             break
         largest, rate = max(largest, length), size / last_size
         is_shrinking = (rate < 1) & (error < last_error)
-        is_stuck, tolerance = size <= 4 * eps * length, _tolerance(length, largest, atol, rtol)
+        is_stuck, tolerance = size <= 4 * info.eps * length, _tolerance(length, largest, atol, rtol)
         # A short step that should have removed all of `f` and changed nothing: that is rounding.
-        is_noise = (error == last_error) & ~is_stuck & (size <= math.sqrt(eps) * length)
+        is_level = (error == last_error) & (error > info.smallest_normal)
+        is_noise = is_level & ~is_stuck & (size <= math.sqrt(info.eps) * length)
         converged = (
             (error == 0)
             | (is_shrinking & (size <= (1 - rate) * tolerance))
@@ -45,7 +46,7 @@ def _newton(f: Equation, x: Number, atol: Any, rtol: Any, max_steps: Any) -> Fou
         if converged:
             break
         if is_stuck & ~is_shrinking:
-            x = x * (1 - 256 * eps)  # too close to tell: step aside, and see if it comes back
+            x = x * (1 - 256 * info.eps)  # too close to tell: step aside, and see if it comes back
         last_size, last_error = size, error
     return x, converged, steps
 
