@@ -43,7 +43,7 @@ def lazy_inputs(size, chunk):
     import dask.array as da
 
     generator = da.random.default_rng(0)
-    return [generator.uniform(0, most, size, chunks=chunk) for most in RANGES]
+    return [generator.random(size, chunks=chunk) * most for most in RANGES]
 
 
 def check_mean(mean, size):
@@ -81,7 +81,7 @@ def in_memory(size):
 
     def plain():
         generator = np.random.default_rng(0)
-        check_mean(kepler(*(generator.uniform(0, most, size) for most in RANGES)).mean(), size)
+        check_mean(kepler(*(generator.random(size) * most for most in RANGES)).mean(), size)
 
     def threaded():
         inputs = np.empty((len(RANGES), size))

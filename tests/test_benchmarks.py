@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
-from benchmarks import arrays, chart, contenders, derivatives, linalg, report, scaling
+from benchmarks import arrays, chart, contenders, derivatives, linalg, out_of_core, report, scaling
 from benchmarks.array_workloads import ARRAY_WORKLOADS
 from benchmarks.contenders import with_torch
 from benchmarks.workloads import WORKLOADS
@@ -187,6 +187,15 @@ def test_the_long_loops_gradient_matches_its_closed_form():
 def test_the_shared_gradient_matches_its_closed_form():
     x, weights = np.linspace(0, 3, 50), np.random.default_rng(0).normal(0, 0.1, (20, 20))
     scaling.check_response(scaling.response_gradient(x, weights), x, weights)
+
+
+def test_the_dask_job_solves_keplers_equation():
+    M, e = out_of_core.lazy_inputs(40_000, 10_000)
+    E = out_of_core.kepler(M, e)
+    assert abs(E - e * np.sin(E) - M).max().compute() < 1e-12
+    out_of_core.check_mean(E.mean().compute(), E.size)
+    with pytest.raises(AssertionError):
+        out_of_core.check_mean(e.mean().compute(), E.size)
 
 
 def test_a_lead_is_over_the_fastest_rival():

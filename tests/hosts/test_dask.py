@@ -149,6 +149,8 @@ def test_cores_and_tables_are_joined():
     expected, table = X * TABLE[X.astype(int)], da.from_array(TABLE, 7)
     assert_is(scaled_entry(da.from_array(X, 2), table), expected)
     assert_is(scaled_entry(X, table), expected)
+    assert_is(scaled_entry(3.0, table), 3 * TABLE[3])
+    assert_is(normalised(table, 1.0)[1], np.argmax(TABLE))
     assert_is(lw.elementwise(lambda x: x * table[int(x)])(da.from_array(X, 2)), expected)
 
 

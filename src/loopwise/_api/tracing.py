@@ -123,6 +123,7 @@ def _trace_kernel(
             *[True] * len(outside.hidden),
         ),
         summed_to=(None,) * len(region.results),
+        is_whole=not cores.has_batch,
     )
     return Trace(kernel, results, outside.reads, positions)
 

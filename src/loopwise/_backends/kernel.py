@@ -167,6 +167,7 @@ class Kernel:
     labels: tuple[Label, ...]
     usually_shared: tuple[bool, ...]  # for each parameter: whether to expect no batch dimensions
     summed_to: tuple[int | None, ...]  # for each result
+    is_whole: bool = False  # a function of whole arrays, as `jit` makes
     _memo: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
     shortcuts: Shortcuts = dataclasses.field(default_factory=Shortcuts, init=False, repr=False)
 

@@ -127,7 +127,7 @@ def _layer(
     """The array whose chunks are `function(window of the batch, *the operands' chunks)`."""
     rank, inputs = len(batch), [each.array for each in operands]
     name = f"{label}-{tokenize(function, [each.name for each in inputs], batch, cut)}"
-    pairs = [ArraySliceDep(batch), tuple(range(rank))] if batch else [None, None]
+    pairs: list[Any] = [ArraySliceDep(batch), tuple(range(rank))] if batch else [None, None]
     for array, core_rank in operands:
         pairs += array.name, tuple(range(rank + core_rank - array.ndim, rank + core_rank))
     first_new = rank + max((each.core_rank for each in operands), default=0)

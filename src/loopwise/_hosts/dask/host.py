@@ -16,9 +16,11 @@ from loopwise._syntax.guards import ArrayType
 
 
 def _has_chunked_cores(kernel: Kernel, arrays: Sequence[Any]) -> bool:
-    """Whether there is no batch to share out, but there are chunks."""
-    return not kernel.batch_shape([array.shape for array in arrays]) and any(
-        isinstance(array, da.Array) and array.npartitions > 1 for array in arrays
+    """Whether the program itself must be shared out. Other kernels' cores are joined."""
+    return (
+        kernel.is_whole
+        and not kernel.batch_shape([array.shape for array in arrays])
+        and any(isinstance(array, da.Array) and array.npartitions > 1 for array in arrays)
     )
 
 
@@ -27,6 +29,8 @@ class DaskHost:
     stack_name = "da.stack"
 
     def describe(self, array: Any) -> ArrayType:
+        if not isinstance(array, da.core.Array):
+            raise TypeError("it is an array expression; turn Dask's array.query-planning off")
         if any(map(math.isnan, array.shape)):
             # Nor could a task tell where its elements lie in the whole.
             raise TypeError(
