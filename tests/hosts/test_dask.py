@@ -439,3 +439,9 @@ def test_a_tape_is_not_sent():
     result = lw.grad(relaxed)(da.ones(x.shape, chunks=(2, 500)))
     assert len(pickle.dumps(result)) < 50_000
     assert_is(lw.grad(relaxed)(da.from_array(x, (2, 500))), lw.grad(relaxed)(x))
+
+
+def test_rules_leave_a_plain_call_on_dask_arrays_to_python():
+    x = da.arange(6.0, chunks=2)
+    doubled = lw.custom_jvp(lambda x: 2 * x)(lw.stop_gradient(x[x > 3]))  # of unknown size
+    assert doubled.compute().tolist() == [8, 10]

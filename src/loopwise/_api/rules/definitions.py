@@ -144,7 +144,7 @@ class Ruled(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get():
             return self._trace(args, kwargs)
-        has_arrays = any(map(hosts.host_of, flatten((args, kwargs))[0]))
+        has_arrays = any(map(hosts.may_be_differentiated, flatten((args, kwargs))[0]))
         if has_arrays or reads_differentiable_arrays(self, args, kwargs):
             # Their library must see the rule, and not the steps.
             return apply_outside(self, args, kwargs)
