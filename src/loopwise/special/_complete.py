@@ -4,12 +4,11 @@ Derivatives are those of the steps. After n steps the error is the nome to a pow
 complex arguments nearby, so a few steps that are always taken make it negligible at every order.
 """
 
-import math
-
 import loopwise as lw
 from loopwise import xp
 
-from ._wrapping import Number, floats, public
+from ._singular import bend, jump, pole, undefined
+from ._wrapping import Number, floats, in_float64, public
 
 _MOST_STEPS = 16  # the means of 1 and the least float take 13
 _NEAR = 0.01  # means this close leave a squared modulus whose fourth power is below rounding
@@ -38,23 +37,23 @@ def ellipe(m: Number) -> Number:
 
 def first_kind(y: Number) -> Number:
     """K(1 - y)."""
-    if y == 0 or y == math.inf:
-        return 1 / (y + 0.0)  # the sum drops the sign of a zero
-    b = math.sqrt(y)
-    a, b = (1 + b) / 2, math.sqrt(b)
+    if y == 0 or y == xp.inf:
+        return pole(y)
+    b = xp.sqrt(y)
+    a, b = (1 + b) / 2, xp.sqrt(b)
     for _ in range(_MOST_STEPS):
-        a, b = (a + b) / 2, math.sqrt(a * b)
+        a, b = (a + b) / 2, xp.sqrt(a * b)
         if not a - b > _NEAR * a:
             break
     inverse = 1 / (a + b)
     t = ((a - b) * inverse) ** 2
-    return inverse * (math.pi + math.pi * t * (1 / 4 + t * (9 / 64 + t * (25 / 256))))
+    return inverse * (xp.pi + xp.pi * t * (1 / 4 + t * (9 / 64 + t * (25 / 256))))
 
 
 @lw.custom_jvp
 def second_kind(y: Number) -> Number:
     """E(1 - y)."""
-    if y == 0 or y == math.inf:
+    if y == 0 or y == xp.inf:
         return 1 + y
     return _weighted(y, 1.0, y)
 
@@ -63,18 +62,18 @@ def second_kind(y: Number) -> Number:
 def _(primals: tuple[Number], tangents: tuple[Number]) -> tuple[Number, Number]:
     # The steps' own derivatives cancel as y nears 0.
     (y,), (change,) = primals, tangents
-    slope = 1 / (y + 0.0) if y == 0 or y == math.inf else _weighted(y, 0.0, 0.5)
+    slope = pole(y) if y == 0 or y == xp.inf else _weighted(y, 0.0, 0.5)
     return second_kind(y), slope * change
 
 
 def _weighted(y: Number, c: Number, s: Number) -> Number:
     """`cel(sqrt(y), 1, c, s)`."""
-    b = math.sqrt(y)
-    a, b, c, s = (1 + b) / 2, math.sqrt(b), (c + s) / 2, (c * b + s) / (1 + b)
+    b = xp.sqrt(y)
+    a, b, c, s = (1 + b) / 2, xp.sqrt(b), (c + s) / 2, (c * b + s) / (1 + b)
     for _ in range(_MOST_STEPS):
         inverse = 1 / (a + b)
         c, s = (c + s) / 2, c * (b * inverse) + s * (a * inverse)
-        a, b = (a + b) / 2, math.sqrt(a * b)
+        a, b = (a + b) / 2, xp.sqrt(a * b)
         if not a - b > _NEAR * a:
             break
     inverse = 1 / (a + b)
@@ -82,7 +81,7 @@ def _weighted(y: Number, c: Number, s: Number) -> Number:
     t = ((a - b) * inverse) ** 2
     of_c = 1 / 8 + t * (3 / 64 + t * (25 / 1024))
     of_s = 3 / 8 + t * (15 / 64 + t * (175 / 1024))
-    return math.pi / 2 * inverse * (c + s + t * (c * of_c + s * of_s))
+    return xp.pi / 2 * inverse * (c + s + t * (c * of_c + s * of_s))
 
 
 @public
@@ -91,29 +90,54 @@ def cel(kc: Number, p: Number, c: Number, s: Number) -> Number:
 
     It is the integral over t from 0 to pi/2, with C = cos(t)**2 and S = sin(t)**2, of
     `(c*C + s*S) / ((C + p*S) * sqrt(C + kc**2 * S))`, and its principal value for `p` < 0.
-    Where `kc` or `p` is 0 it is infinite unless `s` is 0.
+    Where `kc` or `p` is 0 it is infinite unless `s` is 0. Its derivatives at `p` = `s` = 0 are
+    those from the side of negative `p`. The rounding error of its nth derivative in `kc` is
+    relative to `cel / kc**n`, which matters if both `kc` and `s` are tiny.
     """
-    kc, p, c, s = floats(kc, p, c, s)
-    wide = [xp.astype(number, xp.float64) for number in (kc, p, c, s)]
-    return xp.astype(_cel(*wide), xp.result_type(kc))
+    return in_float64(_cel, kc, p, c, s)
 
 
 def _cel(kc: Number, p: Number, c: Number, s: Number) -> Number:
-    diverges = (kc == 0 or p == 0) and s != 0
-    pole = (-s if p < 0 else s) * math.inf
-    a, b = 1.0, max(abs(kc), 5e-324)
-    if p <= 0:
-        inverse = 1 / (1 - p)
-        p, c, s = (b * b - p) * inverse, (c - s) * inverse, (c * b * b - s) * inverse
-    r = math.sqrt(p)
-    w = s / r
+    b = abs(kc)
+    if p > 0:
+        r = xp.sqrt(p)
+        first, w = c, s / r
+    else:
+        # The principal value is an ordinary integral, whose p is (kc**2 - p) / (1 - p).
+        gap = 1 - p
+        size = lw.stop_gradient(max(b, xp.sqrt(-p)))
+        r = size * xp.sqrt(((b / size) ** 2 - p / size / size) / gap)
+        first, w = (c - s) / gap, (c * b * (b / r) - s / r) / gap
+    factor = xp.pi / 2
+    if b > 1e20:
+        # Integrating from the other end inverts kc and p, and keeps the products in range.
+        factor, b, r, first, w = factor / b, 1 / b, 1 / r, w / r, first / r
+    value = factor * _means(max(b, 5e-324), r, first, w)
+    if 0 < abs(kc) < xp.inf and 0 < abs(p) < xp.inf:
+        return value
+
+    if xp.isnan(kc) or xp.isnan(p) or xp.isnan(c) or xp.isnan(s):
+        return undefined(kc, p, c, s)
+    if kc == 0 and p == 0:
+        return jump(c if s == 0 else s)
+    if p == 0 and s != 0:
+        return jump(s)
+    if xp.isinf(kc) or xp.isinf(p):
+        value = 0.0 * c * s
+    if kc == 0:
+        value += (jump(s) - c * bend(kc)) * (-1 if p < 0 else 1)
+    return value
+
+
+def _means(b: Number, r: Number, c: Number, w: Number) -> Number:
+    """`cel(b, r**2, c, w * r)` over pi/2, by Bartky's transformation."""
+    a = 1.0
     for step in range(_MOST_STEPS):
         product, inverse = a * b, 1 / r
         g = product * inverse
         c, w, r = (c + w * inverse) / 2, (w + c * g) / 2, (r + g) / 2
         is_last = step >= 3 and not abs(a - b) > 1e-9 * a
-        a, b = (a + b) / 2, math.sqrt(product)
+        a, b = (a + b) / 2, xp.sqrt(product)
         if is_last:
             break
-    value = math.pi / 2 * (c * a + w) / (a * (a + r))
-    return pole if diverges else value
+    return (c * a + w) / (a * (a + r))
