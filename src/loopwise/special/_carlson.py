@@ -2,10 +2,9 @@
 
 import loopwise as lw
 from loopwise import xp
-
-from ._duplication import rc_principal, rf_and_rd, rf_and_rj
-from ._singular import pole, undefined
-from ._wrapping import Number, in_float64, public
+from loopwise.special._duplication import rc_principal, rf_and_rd, rf_and_rj
+from loopwise.special._singular import jump, pole, undefined
+from loopwise.special._wrapping import Number, in_float64, public
 
 _Triple = tuple[Number, Number, Number]
 
@@ -44,11 +43,11 @@ def elliprj(x: Number, y: Number, z: Number, p: Number) -> Number:
 
 
 def _rc(x: Number, y: Number) -> Number:
-    if not (x >= 0 and abs(y) > 0):
+    if not (x >= 0 and abs(y) > 0) or (x == xp.inf and y < 0):
         return undefined(x, y)
     if max(x, abs(y)) == xp.inf:
         return 0.0
-    return rc_principal(xp.sqrt(x), xp.sqrt(abs(y)), y < 0)
+    return rc_principal(_root(x), xp.sqrt(abs(y)), y < 0) + _cusp(x, y)
 
 
 def _rd(x: Number, y: Number, z: Number) -> Number:
@@ -58,7 +57,7 @@ def _rd(x: Number, y: Number, z: Number) -> Number:
         return 0.0
     if z == 0 or x + y == 0:
         return pole(z if z == 0 else x + y)
-    return rf_and_rd(xp.sqrt(x), xp.sqrt(y), xp.sqrt(z))[1]
+    return rf_and_rd(_root(x), _root(y), xp.sqrt(z))[1] + _cusp(min(x, y))
 
 
 def _rf(x: Number, y: Number, z: Number) -> Number:
@@ -69,7 +68,7 @@ def _rf(x: Number, y: Number, z: Number) -> Number:
     least_two = min(x + y, y + z, z + x)
     if least_two == 0:
         return pole(least_two)
-    return rf_and_rd(xp.sqrt(x), xp.sqrt(y), xp.sqrt(z))[0]
+    return rf_and_rd(_root(x), _root(y), _root(z))[0] + _cusp(min(x, y, z))
 
 
 @lw.custom_jvp
@@ -117,20 +116,32 @@ def _rj(x: Number, y: Number, z: Number, p: Number) -> Number:
     if p == 0:
         return undefined(x, y, z, p)
 
-    u, v, w, r = xp.sqrt(x), xp.sqrt(y), xp.sqrt(z), xp.sqrt(abs(p))
+    u, v, w, r = _root(x), xp.sqrt(y), xp.sqrt(z), xp.sqrt(abs(p))
     is_direct = 0 < p <= 64 * z
-    q, weight, g, h = r, 1.0, 1.0, 1.0
+    q, weight, g, h, shrink = r, 1.0, 1.0, 1.0, 1.0
     if not is_direct:
         # DLMF 19.21.12 about z exchanges p for a positive q**2, which is hardly more than z.
         g, h = _root_of_distance(v, r, p), _root_of_distance(w, r, p)
         sign = 1.0 if p < 0 else -1.0
         q = min(g, w) * (max(g, w) / h) * xp.sqrt(1 + sign * (u / g) ** 2 * ((z - y) / z))
-        weight = (z - x) / h / h * ((z - y) / h / h)
+        shrink = 2.0**-700 if g < 1e-50 else 1.0  # lest terms of both signs overflow
+        weight = (z - x) / h / h * ((z - y) / h / h) * shrink
     rf, rj = rf_and_rj(u, v, w, q, weight)
     if is_direct:
-        return rj
+        return rj + _cusp(x)
     rc = rc_principal(u * (v / g), r * (q / g), p < 0)
-    return (3 if p < 0 else -3) * ((w / h / g * rc - rf / h) / h) - rj
+    rest = (w / h / g * shrink * rc - rf * shrink / h) * (3 if p < 0 else -3) / h
+    return (rest - rj) / shrink + _cusp(x, p)
+
+
+def _root(x: Number) -> Number:
+    """An infinite slope would turn into NaN in the steps, so `_cusp` has it instead."""
+    return xp.sqrt(x) if x > 0 else xp.zeros_like(x)
+
+
+def _cusp(least: Number, sign: Number = 1.0) -> Number:
+    """Zero, with the infinite slope of an integral of that sign where `least` is 0."""
+    return (jump(least) if sign < 0 else -jump(least)) if least == 0 else 0.0
 
 
 def _root_of_distance(root: Number, r: Number, p: Number) -> Number:

@@ -6,9 +6,8 @@ complex arguments nearby, so a few steps that are always taken make it negligibl
 
 import loopwise as lw
 from loopwise import xp
-
-from ._singular import bend, jump, pole, undefined
-from ._wrapping import Number, floats, in_float64, public
+from loopwise.special._singular import bend, jump, pole, undefined
+from loopwise.special._wrapping import Number, floats, in_float64, public
 
 _MOST_STEPS = 16  # the means of 1 and the least float take 13
 _NEAR = 0.01  # means this close leave a squared modulus whose fourth power is below rounding

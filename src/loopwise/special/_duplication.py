@@ -10,8 +10,8 @@ arguments nearby, and hence in its derivatives, even if the given ones are equal
 
 import loopwise as lw
 from loopwise import xp
-
-from ._wrapping import Number
+from loopwise.special._polynomials import polynomial
+from loopwise.special._wrapping import Number
 
 _MOST_STEPS = 24  # the least float beside the greatest takes 14, and R_J up to 3 more
 _TINY, _HUGE = 2.0**-200, 2.0**300
@@ -51,12 +51,12 @@ def rf_and_rd(u: Number, v: Number, w: Number, weight: Number = 1.0) -> tuple[Nu
     for _ in range(_MOST_STEPS):
         x, y, z = _duplicated(u, v, w)
         share /= 4
-        total += share * weight / w / z
+        total += 3 * share * weight / w / z
         if not reach * share > 0.02 * z:
             break
         u, v, w = xp.sqrt(x), xp.sqrt(y), xp.sqrt(z)
     rest = _rj_near_equal(x, y, z, z, share * weight)
-    return _rf_near_equal(x, y, z) * scale, (3 * total + rest) * scale
+    return _rf_near_equal(x, y, z) * scale, (total + rest) * scale
 
 
 def rf_and_rj(u: Number, v: Number, w: Number, r: Number, weight: Number) -> tuple[Number, Number]:
@@ -74,12 +74,12 @@ def rf_and_rj(u: Number, v: Number, w: Number, r: Number, weight: Number) -> tup
         is_far = reach * share > r * r / 2
         term = rc(1.0, xp.sqrt(ratio)) if is_far else _rc_near_one(ratio - 1)
         share /= 4
-        total += share * weight / first / others * term
+        total += 3 * share * weight / first / others * term
         if not reach * share > 0.02 * p:
             break
         u, v, w, r = xp.sqrt(x), xp.sqrt(y), xp.sqrt(z), xp.sqrt(p)
     rest = _rj_near_equal(x, y, z, p, share * weight)
-    return _rf_near_equal(x, y, z) * scale, (3 * total + rest) * scale
+    return _rf_near_equal(x, y, z) * scale, (total + rest) * scale
 
 
 def _duplicated(u: Number, v: Number, w: Number) -> tuple[Number, Number, Number]:
@@ -89,10 +89,7 @@ def _duplicated(u: Number, v: Number, w: Number) -> tuple[Number, Number, Number
 
 def _rc_near_one(e: Number) -> Number:
     """R_C(1, 1 + e)."""
-    total = -1 / 15
-    for odd in (13, 11, 9, 7, 5, 3, 1):
-        total = total * e + (1 if odd % 4 == 1 else -1) / odd
-    return total
+    return polynomial(e, (1.0, -1 / 3, 1 / 5, -1 / 7, 1 / 9, -1 / 11, 1 / 13, -1 / 15))
 
 
 def _rf_near_equal(x: Number, y: Number, z: Number) -> Number:

@@ -2,11 +2,10 @@
 
 import loopwise as lw
 from loopwise import xp
-
-from ._complete import first_kind, second_kind
-from ._duplication import rc_principal, rf_and_rd, rf_and_rj
-from ._singular import undefined
-from ._wrapping import Number, in_float64, public
+from loopwise.special._complete import first_kind, second_kind
+from loopwise.special._duplication import rc_principal, rf_and_rd, rf_and_rj
+from loopwise.special._singular import undefined
+from loopwise.special._wrapping import Number, in_float64, public
 
 _Pair = tuple[Number, Number]
 

@@ -2,8 +2,7 @@
 
 import loopwise as lw
 from loopwise import xp
-
-from ._wrapping import Number
+from loopwise.special._wrapping import Number
 
 
 def undefined(*arguments: Number) -> Number:
