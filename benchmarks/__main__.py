@@ -11,11 +11,13 @@ from benchmarks import (
     derivatives,
     hosts,
     linalg,
+    magnets,
     measure,
     memory,
     out_of_core,
     report,
     scaling,
+    solvers,
     special,
     startup,
     throughput,
@@ -30,6 +32,8 @@ JOBS = (
     "arrays",
     "linalg",
     "special",
+    "solvers",
+    "magnets",
     "startup",
     "hosts",
     "memory",
@@ -99,6 +103,10 @@ def main():
     # These have workloads of their own too.
     if "special" in (names or JOBS):
         special.run()
+    if "solvers" in (names or JOBS):
+        solvers.run()
+    if "magnets" in (names or JOBS):
+        magnets.run()
     if "memory" in (names or JOBS):
         memory.run()
     if "scaling" in (names or JOBS):

@@ -8,11 +8,12 @@ import mpmath
 import numpy as np
 import pytest
 from scipy.optimize import elementwise
-from support import logged
 
 import loopwise as lw
+from benchmarks import solvers
 from loopwise import solve, xp
 from loopwise.solve import find_root, fixed_point, newton
+from support import logged
 
 DTYPES = [np.float64, np.float32]
 RANDOM = np.random.default_rng(0)
@@ -82,6 +83,11 @@ def test_find_root_takes_the_steps_of_scipy(dtype):
     assert ours.converged.all()
     assert_close(ours.x, theirs.x, 50)
     assert ours.steps.mean() == pytest.approx(theirs.nit.mean(), rel=0.05)
+
+
+def test_the_benchmark_compares_equal_work():
+    ours, theirs = solvers.checked_steps(*solvers.inputs_of(500))
+    assert ours == pytest.approx(theirs, rel=0.05)
 
 
 HARD_ROOTS = {
@@ -199,9 +205,8 @@ def test_a_failure_has_no_plausible_derivative(f):
     root = lw.elementwise(lambda a: find_root(f, 0, 10, args=(a,)).x)
     a = np.array([5.0, -1.0])
     pullback = lw.vjp(root, a)[1]
-    second = lw.grad(lambda a: lw.vjp(root, a)[1](np.ones(2))[0][1])(a)
     forward = lw.jvp(root, (a,), (np.ones(2),))[1]
-    for slopes in (lw.grad(root)(a), lw.hessian(root)(a), forward, pullback(np.ones(2))[0], second):
+    for slopes in (lw.grad(root)(a), lw.hessian(root)(a), forward, *pullback(np.ones(2))):
         assert np.isnan(slopes).tolist() == [False, True]
     assert pullback(np.array([1.0, 0.0]))[0][1] == 0
 
@@ -331,8 +336,8 @@ def test_nothing_recompiles(call):
 REFUSED = {
     "f must be a function": lambda: find_root(1.0, 0, 1),
     "args must be a tuple": lambda: find_root(square, 0, 1, args=np.ones(1)),
-    "atol must be zero or more": lambda: newton(math.sin, 1, atol=-1),
-    "rtol must be zero or more": lambda: newton(math.sin, 1, rtol=math.nan),
+    "atol must be at least 0": lambda: newton(math.sin, 1, atol=-1),
+    "rtol must be at least 0": lambda: newton(math.sin, 1, rtol=math.nan),
     "max_steps must be an integer": lambda: fixed_point(math.cos, 1, max_steps=1e3),
     "differs by element in args": lambda: find_root(lambda x: x - CENTRES, 0, 1),
     "not a bool": lambda: find_root(lambda x: x > 0.5, 0, 1),

@@ -198,6 +198,7 @@ REFUSED = {
     r"pass its \.data": lambda: lw.jit(lambda x: x)(ALONG_X),
     r"pass its \.to_numpy": lambda: lw.blockwise("(n)")(lambda x: x)(FRAME),
     r"pass its \.filled": lambda: lw.vjp(product, MASKED, 1.0),
+    "list that holds masked": lambda: product([[1.0, np.ma.masked]], 1.0),
     "whose mask can only": lambda: lw.vmap(lambda x: x)(MASKED),
 }
 

@@ -95,28 +95,31 @@ def may_be_differentiated(value: object) -> bool:
     return host is not None and host.name != "Dask"
 
 
-def _host_within(items: Sequence[Any]) -> Host | None:
-    """The library of any array in nested lists that is not NumPy's."""
+def _check_list(items: Sequence[Any], name: str) -> None:
+    """NumPy would read the values in nested lists, and lose devices, derivatives and masks."""
     for _ in range(_MOST_DIMENSIONS):  # a list may hold itself
         classes = set(map(type, items))
         if host := next(filter(None, map(_host_of_class, classes)), None):
-            return host
+            raise TypeError(
+                f"argument {name!r} is a list that holds arrays from {host.name}; "
+                f"join them with {host.stack_name} first"
+            )
+        if any(issubclass(cls, np.ndarray) and hasattr(cls, "mask") for cls in classes):
+            raise TypeError(
+                f"argument {name!r} is a list that holds masked arrays; "
+                "join them with np.ma.stack first"
+            )
         if not any(issubclass(cls, list | tuple) for cls in classes):
             break
         rows = {id(row): row for row in items if isinstance(row, list | tuple)}
         items = list(itertools.chain.from_iterable(rows.values()))
-    return None
 
 
 def as_array(value: Any, name: str) -> tuple[Any, ArrayType]:
     """A batched argument as some library's array."""
     if type(value) is np.ndarray or not (host := host_of(value)):
-        if isinstance(value, list) and (inner := _host_within(value)):
-            # NumPy would read their values, and so lose their devices and derivatives.
-            raise TypeError(
-                f"argument {name!r} is a list that holds arrays from {inner.name}; "
-                f"join them with {inner.stack_name} first"
-            )
+        if isinstance(value, list):
+            _check_list(value, name)
         array = numpy.as_array(value, name)
         return array, numpy.HOST.describe(array)
     try:

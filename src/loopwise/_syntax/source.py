@@ -28,6 +28,7 @@ _STRAIGHT_LINE = (
     ".formats",
     ".exponential",
     ".logarithm",
+    ".solve._arguments",
 )
 
 

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from loopwise.solve import _bracketing, _iterating
+from loopwise.solve._arguments import check, is_vector, listed
 
 __all__ = ["Solution", "find_root", "fixed_point", "newton"]
 
@@ -66,7 +65,7 @@ def find_root(
     >>> find_root(lambda x, a: x * x - a, 0, 10, args=([4.0, 9.0, -1.0],)).x
     array([ 2.,  3., nan])
     """
-    _check(f, args, atol, rtol, max_steps)
+    check(f, args, atol, rtol, max_steps)
     return Solution(*_bracketing.find_root(f, lower, upper, atol, rtol, max_steps, *args))
 
 
@@ -103,9 +102,9 @@ def newton(
     >>> newton(lambda v: [v[0] * v[1] - 6, v[0] - v[1] - 1], [2.0, 1.0], vector=True).x
     array([3., 2.])
     """
-    _check(f, args, atol, rtol, max_steps)
-    solve = _iterating.newton_system if _is_vector(x0, vector) else _iterating.newton
-    return Solution(*solve(f, _listed(x0), atol, rtol, max_steps, *args))
+    check(f, args, atol, rtol, max_steps)
+    solve = _iterating.newton_system if is_vector(x0, vector) else _iterating.newton
+    return Solution(*solve(f, listed(x0), atol, rtol, max_steps, *args))
 
 
 def fixed_point(
@@ -138,34 +137,6 @@ def fixed_point(
     >>> print(f"{fixed_point(math.cos, 1.0).x:.10f}")
     0.7390851332
     """
-    _check(f, args, atol, rtol, max_steps)
-    solve = _iterating.fixed_point_system if _is_vector(x0, vector) else _iterating.fixed_point
-    return Solution(*solve(f, _listed(x0), atol, rtol, max_steps, *args))
-
-
-def _check(f: Any, args: Any, atol: Any, rtol: Any, max_steps: Any) -> None:
-    """A bad limit that is traced, or in an array, keeps its element from converging instead."""
-    if not callable(f):
-        raise TypeError(f"f must be a function; got {f!r}")
-    if not isinstance(args, tuple):
-        raise TypeError(f"args must be a tuple, as in args=(a,); got a {type(args).__name__}")
-    if isinstance(max_steps, float | np.floating):
-        raise TypeError(f"max_steps must be an integer; got {max_steps!r}")
-    for name, limit in (("atol", atol), ("rtol", rtol), ("max_steps", max_steps)):
-        if isinstance(limit, int | float | np.number) and not limit >= 0:
-            raise ValueError(f"{name} must be zero or more; got {limit!r}")
-
-
-def _listed(x0: Any) -> Any:
-    """A compiled function would take a tuple for a tree."""
-    return list(x0) if isinstance(x0, tuple) else x0
-
-
-def _is_vector(x0: Any, vector: bool | None) -> bool:
-    """Never guessed, since a function such as `x - x.mean()` has a meaning either way."""
-    if vector is None and (isinstance(x0, list | tuple) or getattr(x0, "shape", ())):
-        raise TypeError(
-            "x0 is an array, so say what it holds: vector=False for the starts of separate "
-            "equations, or vector=True for the unknowns of one system"
-        )
-    return bool(vector)
+    check(f, args, atol, rtol, max_steps)
+    solve = _iterating.fixed_point_system if is_vector(x0, vector) else _iterating.fixed_point
+    return Solution(*solve(f, listed(x0), atol, rtol, max_steps, *args))

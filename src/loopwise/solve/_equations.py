@@ -1,5 +1,6 @@
 """What the solvers share: the dtype that they work in, and the derivatives of a solution."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 import loopwise as lw
 from loopwise import xp
+from loopwise.solve._arguments import is_plainly_false
 
 Number = Any  # a float32 or a float64, traced or not, or a vector of them
 Equation = Callable[[Number], Number]
@@ -44,7 +46,11 @@ def _value(f: Any, x: Number, args: tuple[Any, ...]) -> Number:
 def solution(residual: Equation, found: Found) -> Found:
     """Swap the derivatives of the search for those of the root of `residual`."""
     x, converged, steps = found
-    return _root(residual, converged, x=lw.stop_gradient(x)), converged, steps
+    if is_plainly_false(converged):  # the `python` backend would have to trace `f` to fail
+        return x * math.nan, converged, steps
+    x = _root(residual, converged, x=lw.stop_gradient(x))
+    # The second derivative of a linear equation's root would still be 0, but not that of 1 / x.
+    return (x if converged else 1 / x), converged, steps
 
 
 @lw.elementwise(on_error="nan")
