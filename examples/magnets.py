@@ -47,9 +47,9 @@ def from_face(radius, rho, z):
     """One end's share of the radial field over `rho`, and of the axial field."""
     far, near, mean, modulus = ring(radius, rho, z)
     gamma = (radius - rho) / (radius + rho)
-    radial = -(radius**2) / mean**3 * cel(modulus, 1, 0, 1)
-    axial = radius / (radius + rho) * z / far * cel(near / far, gamma * gamma, 1, gamma)
-    return radial / math.pi, axial / math.pi
+    radial = -(radius**2 / math.pi) / mean**3 * cel(modulus, 1, 0, 1)
+    axial = radius / math.pi * z / ((radius + rho) * far) * cel(near / far, gamma**2, 1, gamma)
+    return radial, axial
 
 
 def legendre(x, degree):
@@ -81,8 +81,10 @@ def cylinder_field(point, radius, height, polarisation):
     if rho * rho + z * z > 64 * (radius**2 + half**2):  # where the two ends nearly cancel
         radial, axial = from_multipoles(radius, half, z, math.sqrt(rho * rho + z * z))
     else:
-        bottom, top = from_face(radius, rho, z + half), from_face(radius, rho, z - half)
-        radial, axial = bottom[0] - top[0], bottom[1] - top[1]
+        radial = axial = 0.0
+        for sign in range(-1, 2, 2):
+            share = from_face(radius, rho, z + sign * half)
+            radial, axial = radial + sign * share[0], axial + sign * share[1]
     return polarisation * np.array([x * radial, y * radial, axial])
 
 

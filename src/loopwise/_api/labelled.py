@@ -20,7 +20,8 @@ def call(
     values = parameters.bind((*receiver, *args), kwargs)
     roles = parameters.roles_given(bool(receiver))
     leaves: dict[str, Any] = {}
-    arrays, structures = {}, []
+    arrays: dict[str, Any] = {}
+    structures = []
     for name, role, value in zip(parameters.names, roles, values, strict=True):
         is_batched = role is Role.BATCHED
         own, form = (

@@ -25,7 +25,7 @@ def listed(x0: Any) -> Any:
 
 def is_vector(x0: Any, vector: bool | None) -> bool:
     """Never guessed, since a function such as `x - x.mean()` has a meaning either way."""
-    if vector is None and (isinstance(x0, list | tuple) or getattr(x0, "shape", ())):
+    if vector is None and (isinstance(x0, list | tuple) or len(getattr(x0, "shape", ()))):
         raise TypeError(
             "x0 is an array, so say what it holds: vector=False for the starts of separate "
             "equations, or vector=True for the unknowns of one system"
