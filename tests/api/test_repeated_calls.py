@@ -63,8 +63,8 @@ def test_every_layout_and_type_gets_its_own_plan():
         same(f(a, b), a * 2 + b)
     warmed(f, grid, 3)
     same(f(grid.astype(">f8"), 3), grid * 2 + 3)
-    with pytest.raises(TypeError, match="Masked"):
-        f(np.ma.array(grid), 3)
+    masked = np.ma.masked_less(grid, 5)
+    assert f(masked, 3).tolist() == (masked * 2 + 3).tolist()
 
 
 def test_a_plan_serves_nearby_lengths_but_not_unequal_ones():
