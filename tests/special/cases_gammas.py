@@ -80,7 +80,7 @@ def inverse_parts(generator, count):
     yield powers(generator, -18, 3, count), 1 - powers(generator, -16, 0, count)
     yield powers(generator, 3, 30, few), powers(generator, -300, 0, few)
     yield powers(generator, 3, 30, few), generator.uniform(0, 1, few)
-    yield [1e-300, 1e300], [0.5, 0.1]
+    yield [1e-300, 1e300, 1e8, 1.01e8], [0.5, 0.1, 1e-300, 1e-300]
 
 
 def digamma_parts(generator, count):

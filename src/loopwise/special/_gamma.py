@@ -5,12 +5,14 @@ import math
 
 import loopwise as lw
 from loopwise import xp
-from loopwise.special._gamma_tails import tail, tail_and_weight
+from loopwise.special._gamma_tails import alternating, tail, tail_and_weight
 from loopwise.special._normal import ndtri
+from loopwise.special._polynomials import horner
 from loopwise.special._stirling import lgamma1p, polygamma
 from loopwise.special._wrapping import Number, floats, in_float64, public
 
 _MOST_STEPS = 40
+_HUGE = 1e8
 _LIFT = 256.0
 
 
@@ -44,21 +46,58 @@ def gammaincc(a: Number, x: Number) -> Number:
 def gammaincinv(a: Number, y: Number) -> Number:
     """The `x` for which `gammainc(a, x)` is `y`, for `a > 0` and `0 <= y <= 1`.
 
-    Derivatives are those of the exact solution.
+    Derivatives are those of the exact solution. For `a < 1` the relative error grows as `1 / a`, as
+    does the effect of rounding `y`, up to about 1e-13.
     """
     return in_float64(_inverse, a, y)
 
 
-@lw.implicit(lambda x, a, y: tail(a, x) - y)
 def _inverse(a: Number, y: Number) -> Number:
+    """Where `x` underflows, or is rounded coarsely, it cannot say where to differentiate."""
+    # The first term of the series gives a lower bound.
+    least = lw.stop_gradient(xp.exp((xp.log(y) + lgamma1p(a)) / a))
+    if 0 < a <= _HUGE and y < 1 and least < 1e-17:
+        return _small_root(a, y)
+    if _HUGE < a < math.inf and 0 < y < 1:
+        return _nearly_normal(a, ndtri(y))
+    return _solve(a, y, least)
+
+
+def _small_root(a: Number, y: Number) -> Number:
+    if a < 1e-30:
+        return 0.0
+    root = y ** (1 / a)
+    if a > 0.01 and root > 1e-315 and y > 1e-307:  # make up for the rounding of 1 / a
+        root *= lw.stop_gradient(1 + (y / root**a - 1) / a)
+    root *= xp.exp(lgamma1p(a) / a)
+    return root * _stretch(a, root)
+
+
+@lw.implicit(lambda ratio, a, root: a * xp.log(ratio) + xp.log1p(alternating(a, root * ratio, 0)))
+def _stretch(a: Number, root: Number) -> Number:
+    """The solution over the root of the series' first term. Only derivatives tell it from 1."""
+    return xp.ones_like(root)
+
+
+def _nearly_normal(a: Number, z: Number) -> Number:
+    """The expansion of Cornish and Fisher (Abramowitz and Stegun, 26.2.49)."""
+    square, deviation = z * z, xp.sqrt(a)
+    terms = (
+        (square - 1) / 3,
+        z * (square - 7) / 36,
+        (16 - square * (7 + 3 * square)) / 810,
+        z * (square * (256 + 9 * square) - 433) / 38880,
+    )
+    return a + (z * deviation + horner(1 / deviation, terms))
+
+
+@lw.implicit(lambda x, a, y, least: tail(a, x) - y)
+def _solve(a: Number, y: Number, least: Number) -> Number:
     if not (0 < a < math.inf and 0 < y < 1):
         if not (a >= 0 and 0 <= y <= 1):
             return math.nan
         return 0.0 if y == 0 else math.inf if y == 1 else math.nan
-    x = _estimate(a, y)
-    if x < 1e-17 or a > 1e24:
-        return x
-
+    x = _estimate(a, y, least)
     upper = y > 0.5
     lift = _LIFT if y < 1e-200 else 0.0
     target = 1 - y if upper else y * math.exp(_LIFT) if lift else y
@@ -79,14 +118,7 @@ def _inverse(a: Number, y: Number) -> Number:
     return x
 
 
-def _estimate(a: Number, y: Number) -> Number:
-    """Exact, but for rounding, where it is below 1e-17 and where `a` is above 1e24."""
-    if a > 1e24:
-        return a + (ndtri(y) * xp.sqrt(a))
-    # The first term of the series gives a lower bound.
-    least = xp.exp((xp.log(y) + lgamma1p(a)) / a)
-    if least < 1e-17:
-        return 0.0 if least == 0 else _leading_root(a, y)
+def _estimate(a: Number, y: Number, least: Number) -> Number:
     ratio = least / (1 + a)
     if ratio < 0.2:
         return least * (1 + ratio * (1 + ratio * (3 * a + 5) / (2 * a + 4)))
@@ -96,11 +128,3 @@ def _estimate(a: Number, y: Number) -> Number:
     spread = 1 / (3 * xp.sqrt(a))
     root = 1 + spread * (ndtri(y) - spread)  # Wilson and Hilferty (1931)
     return max(least, a * root * root * root)
-
-
-def _leading_root(a: Number, y: Number) -> Number:
-    """The `x` with `x**a = y gamma(1 + a)`. One correction makes up for the rounding of `1 / a`."""
-    root = y ** (1 / a)
-    if a > 0.01 and min(root, y) > 1e-307:
-        root += root * (y / root**a - 1) / a
-    return root * xp.exp(lgamma1p(a) / a)

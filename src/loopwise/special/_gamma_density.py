@@ -76,9 +76,13 @@ def plain_weight(a: Number, x: Number) -> Number:
 
 
 def derivative(function: Callable[..., Any], in_a: int, in_x: int = 0) -> Callable[..., Any]:
-    for argument in [1] * in_x + [0] * in_a:
-        function = lw.grad(function, argument)
+    for tangents in [(None, 1.0)] * in_x + [(1.0, None)] * in_a:
+        function = functools.partial(_along, function, tangents)
     return function
+
+
+def _along(function: Callable[..., Any], tangents: Any, *arguments: Number) -> Number:
+    return lw.jvp(function, arguments, tangents)[1]
 
 
 def density(a: Number, x: Number, in_a: int, in_x: int) -> Number:

@@ -8,6 +8,8 @@ ends early at a whole `a`. `order` says how many derivatives in `a` the length m
 import functools
 import math
 
+import numpy as np
+
 import loopwise as lw
 from loopwise import xp
 from loopwise.special._gamma_coefficients import TEMME
@@ -20,11 +22,12 @@ from loopwise.special._gamma_density import (
     plain_weight,
 )
 from loopwise.special._normal import erfcx
-from loopwise.special._stirling import atanh_tail, lgamma1p
+from loopwise.special._stirling import lgamma1p
 from loopwise.special._wrapping import Number
 
 # The uniform expansion serves from this `a`, and between these multiples of it, where |eta| < 1.
 _LARGE, _LOWEST, _HIGHEST = 12.0, 0.31, 2.35
+_TEMME = np.array(TEMME)
 
 
 @lw.custom_jvp
@@ -63,7 +66,7 @@ def _(
 def _varying_part(a: Number, x: Number, order: int) -> Number:
     """P or P - 1, in a form that can be differentiated."""
     if a < 1 and x < 1:
-        return x**a * xp.exp(-lgamma1p(a)) * (1 + _alternating(a, x, order))
+        return x**a * xp.exp(-lgamma1p(a)) * (1 + alternating(a, x, order))
     if a < 1:
         top, factor = 1.0, plain_weight(a, x)
     else:
@@ -81,7 +84,7 @@ def tail_and_weight(a: Number, x: Number, upper: bool, lift: Number = 0.0) -> tu
     if a < 1:
         exponent, top, factor = 0.0, 1.0, plain_weight(a, x)
         if x < 1:
-            power, series = factor * xp.exp(x), _alternating(a, x, 0)
+            power, series = factor * xp.exp(x), alternating(a, x, 0)
             if upper:
                 return -xp.expm1(a * xp.log(x) - lgamma1p(a)) - power * series, factor
             return min(power + power * series, 1.0), factor
@@ -100,7 +103,7 @@ def _is_central(a: Number, x: Number) -> Number:
     return a >= _LARGE and _LOWEST * a < x < _HIGHEST * a
 
 
-def _alternating(a: Number, x: Number, order: int) -> Number:
+def alternating(a: Number, x: Number, order: int) -> Number:
     """P over `x**a / gamma(1 + a)`, less 1, for `x < 1` (DLMF 8.7.1)."""
     total = xp.zeros_like(x)
     for k in range(18 + order, 0, -1):
@@ -136,15 +139,19 @@ def _fraction(a: Number, x: Number, order: int) -> Number:
 def _eta(mu: Number, order: int) -> Number:
     """`sqrt(2 mu - 2 log(1 + mu))` with the sign of `mu`, in a form that is smooth at 0."""
     inverse = 1 / (2 + mu)
-    s = mu * inverse
-    return mu * xp.sqrt(2 * inverse * (1 - 2 * s * inverse * atanh_tail(s * s, 28 + 3 * order)))
+    s, total = mu * inverse, 0.0
+    for k in range(59 + 6 * order, 1, -2):  # (atanh(s) - s) / s**3
+        total = total * (s * s) + 1 / k
+    return mu * xp.sqrt(2 * inverse * (1 - 2 * s * inverse * total))
 
 
 def _uniform(a: Number, x: Number, eta: Number, factor: Number, order: int) -> Number:
     """P or -Q over the peak, by Temme's expansion (DLMF 8.12), summed in powers of `eta`."""
     total, last, before, inverse = 0.0, 0.0, 0.0, 1 / a
-    for k, coefficient in list(enumerate(TEMME[1 : 33 + 4 * order]))[::-1]:
-        last, before = coefficient + (k + 2) * inverse * before, last
+    powers = range(min(32 + 4 * order, len(TEMME) - 1), 0, -1)
+    # A tuple is unrolled, which runs faster, but is slow to compile when differentiated.
+    for k in powers if order else tuple(powers):
+        last, before = _TEMME[k] + (k + 1) * inverse * before, last
         total = total * eta + last
     side = -1.0 if x < a else 1.0
     return -0.5 * side * erfcx(side * eta * xp.sqrt(0.5 * a)) - factor * total
