@@ -8,8 +8,9 @@ from loopwise.special._betainc import betainc
 from loopwise.special._betaln import betaln
 from loopwise.special._carlson import elliprc, elliprd, elliprf, elliprg, elliprj
 from loopwise.special._complete import cel, ellipe, ellipk, ellipkm1
+from loopwise.special._digamma import digamma
 from loopwise.special._exponential import exp1, lambertw
-from loopwise.special._gamma import digamma, gammainc, gammaincc, gammaincinv
+from loopwise.special._gamma import gammainc, gammaincc, gammaincinv
 from loopwise.special._incomplete import el3, ellipeinc, ellipkinc
 from loopwise.special._normal import erfcx, erfinv, ndtr, ndtri
 

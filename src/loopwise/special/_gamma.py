@@ -1,4 +1,4 @@
-"""Digamma, the incomplete gamma functions, and an inverse."""
+"""The incomplete gamma functions, and an inverse."""
 
 import functools
 import math
@@ -8,22 +8,12 @@ from loopwise import xp
 from loopwise.special._gamma_tails import alternating, tail, tail_and_weight
 from loopwise.special._normal import ndtri
 from loopwise.special._polynomials import horner
-from loopwise.special._stirling import lgamma1p, polygamma
-from loopwise.special._wrapping import Number, floats, in_float64, public
+from loopwise.special._stirling import lgamma1p
+from loopwise.special._wrapping import Number, in_float64, public
 
 _MOST_STEPS = 40
 _HUGE = 1e8
 _LIFT = 256.0
-
-
-@public
-def digamma(x: Number) -> Number:
-    """The derivative of `lgamma`. It is NaN at the negative integers, and -inf at +0.
-
-    The error is relative for positive `x`, also next to the zero at 1.46. Next to the negative
-    zeros it is relative to `log(2 - x)`.
-    """
-    return polygamma(*floats(x))
 
 
 @public
@@ -56,7 +46,7 @@ def _inverse(a: Number, y: Number) -> Number:
     """Where `x` underflows, or is rounded coarsely, it cannot say where to differentiate."""
     # The first term of the series gives a lower bound.
     least = lw.stop_gradient(xp.exp((xp.log(y) + lgamma1p(a)) / a))
-    if 0 < a <= _HUGE and y < 1 and least < 1e-17:
+    if 0 < a <= _HUGE and y < 1 and least < 1e-17 and (y > 0 or a <= 1):
         return _small_root(a, y)
     if _HUGE < a < math.inf and 0 < y < 1:
         return _nearly_normal(a, ndtri(y))

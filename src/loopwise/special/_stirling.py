@@ -92,12 +92,8 @@ def _asymptotic_correction(x: Number, order: int) -> Number:
 
 @lw.custom_jvp
 def polygamma(x: Number, *, order: int = 0) -> Number:
-    """Digamma, or a derivative of it. This one also works in float32."""
-    z = 1 - x if x < 0 else x
-    result = _digamma(z) if order == 0 else _polygamma(z, order)
-    if x < 0:
-        result = (-1) ** order * result - _cotangent(x, order)
-    return result
+    """Digamma for `x >= 0`, or a derivative of it. This one also works in float32."""
+    return _digamma(x) if order == 0 else _polygamma(x, order)
 
 
 @polygamma.defjvp
@@ -130,16 +126,3 @@ def _polygamma(x: Number, order: int) -> Number:
         x = x + shift
     series = _asymptotic_lead(x, order + 1) + _asymptotic_correction(x, order + 1)
     return float(math.factorial(order)) * total + series
-
-
-def _cotangent(x: Number, order: int) -> Number:
-    """`pi cot(pi x)` or a derivative, which is a polynomial in the cotangent. NaN at the poles."""
-    offset = x - xp.round(x)
-    is_steep = abs(offset) < 0.25
-    tangent = xp.tan(math.pi * (offset if is_steep else xp.copysign(0.5, offset) - offset))
-    series = [0.0, math.pi]
-    for _ in range(order):
-        slope = [-math.pi * k * series[k] for k in range(1, len(series))]
-        series = [p + q for p, q in zip([*slope, 0.0, 0.0], [0.0, 0.0, *slope], strict=True)]
-    cotangent = 1 / tangent if is_steep else tangent
-    return math.nan if offset == 0 else horner(cotangent, tuple(series))
