@@ -1,13 +1,14 @@
 """Makes one function of `xp` serve traced values, Python numbers and every library's arrays."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from loopwise import _hosts as hosts
 from loopwise._api.function import Function, jit
+from loopwise._errors import TraceError
 from loopwise._syntax import registry
 from loopwise._trace import library
 from loopwise._trace.builder import ACTIVE, untraced
@@ -33,7 +34,8 @@ def elementwise(name: str) -> Implementation:
     compiled = functools.cache(lambda: Function(on_scalars))
 
     def on_concrete(*args: Any, **kwargs: Any) -> Any:
-        is_foreign = any(map(hosts.host_of, [*args, *kwargs.values()]))
+        values = [*args, *kwargs.values()]
+        is_foreign = any(map(hosts.host_of, values)) and not follows_numpy(values)
         with untraced():
             return (compiled() if is_foreign else in_numpy or compiled())(*args, **kwargs)
 
@@ -59,7 +61,9 @@ def in_linalg(name: str) -> Implementation:
 
 
 def _clip(x: Any, /, *bounds: Any, **options: Any) -> Any:
-    """NumPy takes both bounds by position, or neither."""
+    """NumPy takes both bounds by position, or neither, and Dask takes them no other way."""
+    if not bounds and options.keys() & {"min", "max"}:
+        bounds = (options.pop("min", None),)
     if len(bounds) == 1 and "a_max" not in options:
         bounds = (*bounds, options.pop("max", None))
     return np.clip(x, *bounds, **options)
@@ -101,14 +105,24 @@ def dispatched(on_traced: Implementation, in_numpy: Implementation) -> Implement
             return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
         leaves, structure = flatten((args, kwargs))
         leaves = [_in_our_terms(leaf) for leaf in leaves]
-        if not any(map(hosts.host_of, leaves)):
-            args, kwargs = structure.build(iter(leaves))
-            return in_numpy(*args, **kwargs)
-        # The text tells apart values that are equal, such as 1 and 1.0, or 0.0 and -0.0.
-        static = tuple(None if _is_data(leaf) else (repr(leaf), leaf) for leaf in leaves)
-        return _compiled(on_traced, structure, static)(*filter(_is_data, leaves))
+        if any(map(hosts.host_of, leaves)):
+            # The text tells apart values that are equal, such as 1 and 1.0, or 0.0 and -0.0.
+            static = tuple(None if _is_data(leaf) else (repr(leaf), leaf) for leaf in leaves)
+            try:
+                return _compiled(on_traced, structure, static)(*filter(_is_data, leaves))
+            except (TypeError, TraceError):
+                # Dask itself takes masks, complex numbers and chunks of unknown size.
+                if not follows_numpy(leaves):
+                    raise
+        args, kwargs = structure.build(iter(leaves))
+        return in_numpy(*args, **kwargs)
 
     return function
+
+
+def follows_numpy(values: Iterable[Any]) -> bool:
+    """Whether every array that is not NumPy's is Dask's, which answers NumPy's functions lazily."""
+    return all(host.name == "Dask" for host in map(hosts.host_of, values) if host)
 
 
 def _in_our_terms(leaf: Any) -> Any:

@@ -10,13 +10,15 @@ from loopwise import _hosts as hosts
 from loopwise._errors import TraceError
 from loopwise._trace.builder import ACTIVE
 from loopwise._trees import map_leaves
-from loopwise.xp._dispatch import on_arrays
+from loopwise.xp._dispatch import follows_numpy, on_arrays
 
 _astype, _reshape, _take = map(on_arrays, ("astype", "reshape", "take"))
 
 
 def _values(name: str, x: Any) -> Any:
     host = hosts.host_of(x)
+    if host and follows_numpy([x]):
+        return x.compute()
     try:
         return host.to_numpy(x) if host else x
     except TraceError:
@@ -33,6 +35,8 @@ def through_numpy(name: str) -> Callable[..., Any]:
     def function(x: Any, /) -> Any:
         if ACTIVE.get() or not (host := hosts.host_of(x)):
             return plain(x)
+        if name == "nonzero" and follows_numpy([x]):
+            return np.nonzero(x)  # Dask can leave the size unknown, and so stay lazy
         values = _values(name, _astype(x, np.bool) if name == "nonzero" else x)
         return map_leaves(lambda y: host.from_numpy(np.array(y), [x]), plain(values))
 
@@ -45,7 +49,7 @@ def repeating() -> Callable[..., Any]:
 
     @functools.wraps(plain)
     def function(x: Any, repeats: Any, /, axis: int | None = None) -> Any:
-        if ACTIVE.get() or isinstance(repeats, int):
+        if ACTIVE.get() or isinstance(repeats, int | np.integer):
             return plain(x, repeats, axis=axis)
         counts = _values("repeat", repeats)
         if not hosts.host_of(x):
