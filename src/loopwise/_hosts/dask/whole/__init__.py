@@ -1,7 +1,7 @@
 """Programs on whole arrays that are in several chunks, which are not merged."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -12,6 +12,7 @@ from loopwise._hosts.dask.whole.interpreter import Interpreter, Stopped
 from loopwise._hosts.dask.whole.planning import Plan
 from loopwise._hosts.dask.whole.space import Space
 from loopwise._hosts.dask.whole.values import is_here
+from loopwise._ir.types import DType, Shape
 
 _MOST_SHOWN = 1000
 
@@ -33,8 +34,16 @@ def run(kernel: Kernel, arrays: Sequence[Any]) -> list[Any]:
     return reporter.guarded([space.array(result) for result in results], space.array(status))
 
 
+class _Outline(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"<{self.dtype} array of shape {self.shape}>"
+
+
 def _shown(array: Any) -> Any:
     """For a message, which must not compute anything."""
-    if isinstance(array, da.Array):
-        return f"<Dask array of shape {array.shape}>"
-    return np.array(array)[()] if array.size <= _MOST_SHOWN else f"<array of shape {array.shape}>"
+    if isinstance(array, da.Array) or array.size > _MOST_SHOWN:
+        return _Outline(array.dtype, array.shape)
+    return np.array(array)[()]

@@ -167,13 +167,13 @@ class Interpreter:
         return isinstance(node, Loop) and self._goes_entry_by_entry(node, inner, given)
 
     def _goes_entry_by_entry(self, node: Loop, inner: Sequence[Node], given: Values) -> bool:
-        """Whether a long loop only ever looks at parts of its arrays that fit in one chunk."""
+        """Whether a long loop does so little on each trip that tasks would take all the time."""
         bound = given[node.inputs[0]]
         if is_here(bound) and np.asarray(bound) <= LAZY_TRIPS:
             return False
         if any(isinstance(x, Rows) for x in given.values()):
             return False
-        most = self.space.largest_chunk
+        most = self.space.few
         return all(
             flow.volume(each) <= most
             if isinstance(each, Apply)
@@ -182,7 +182,6 @@ class Interpreter:
         )
 
     def _in_one_piece(self, node: Node, given: Values) -> Sequence[Held]:
-        self._stop_if_failed()
         operands = [given[var] for var in variables(list(given))]
         results = self.run_piece(self.plan.piece(node), operands, ())
         space = self.space
@@ -231,7 +230,8 @@ class Interpreter:
                 statuses.append(self.statuses.pop())
             self._note(faults.on_scalars(self.space, faults.chosen, OBJECT, condition, *statuses))
             return []
-        arm = node.if_true if self._decide(condition) else node.if_false
+        holds = condition if is_here(condition) else self._decide(condition)
+        arm = node.if_true if holds else node.if_false
         values: Values = {var: given[var] for var in self.plan.captures(arm)}
         given.clear()
         return self.region(arm, values)

@@ -13,9 +13,9 @@ from loopwise._backends.kernel import Kernel
 from loopwise._hosts.dask.chunks import Chunks
 from loopwise._hosts.dask.tasks import Task
 from loopwise._hosts.dask.whole import blocks, faults, shapes
-from loopwise._hosts.dask.whole.blocks import OBJECT
+from loopwise._hosts.dask.whole.blocks import OBJECT, divided, volume
 from loopwise._hosts.dask.whole.faults import PASSED, FaultError
-from loopwise._hosts.dask.whole.space import Space, divided, volume
+from loopwise._hosts.dask.whole.space import Space
 from loopwise._hosts.dask.whole.values import Held, current, is_here
 from loopwise._ir.flow import with_regions
 from loopwise._ir.graph import Constant, Node, Region, Var
@@ -39,6 +39,7 @@ class Piece:
         self.summed = tuple(summed)
         self.can_fail = any(map(can_fail, region.nodes))
         bounds = [node.inputs[0] for node in region.walk() if isinstance(node, Loop)]
+        self.has_loops = bool(bounds)
         # On values that an earlier check should have stopped, it may never end.
         self.must_wait = any(x == UNBOUNDED or not isinstance(x, Constant) for x in bounds)
         # A kernel sums a result to the shape of an input, so each sum is given one.
@@ -137,7 +138,8 @@ def run(
 
     `earlier` has the statuses so far. The piece's own comes after its results.
     """
-    earlier = [status for status in earlier if piece.must_wait and not faults.has_passed(status)]
+    waits = piece.must_wait or (piece.has_loops and not batch)
+    earlier = [status for status in earlier if waits and not faults.has_passed(status)]
     outer = [() if n in piece.summed else batch for n in range(len(piece.results))]
     wanted = [(*lead, *type.sizes) for lead, type in zip(outer, piece.results, strict=True)]
     is_cut = bool(batch) and any(space.is_large(shape, operands) for shape in wanted)
@@ -152,7 +154,7 @@ def run(
 
 
 def _batch_chunks(
-    space: Space, operands: Sequence[Held], ranks: Shape | list[int], batch: Shape
+    space: Space, operands: Sequence[Held], ranks: Sequence[int], batch: Shape
 ) -> Chunks:
     cuts = [
         (cut[: len(cut) - rank], cut[len(cut) - rank :])

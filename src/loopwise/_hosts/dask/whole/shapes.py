@@ -55,18 +55,7 @@ def _like(chunks: Chunks, shape: Shape) -> Chunks:
 
 
 def _regrouped(space: Space, x: Held, chunks: Chunks, own: Chunks) -> Lazy:
-    """A reshape that leaves each entry in its chunk."""
-    array = space.array(x, own)
-    sources = dict(zip(blocks.places(chunks), blocks.places(own), strict=True))
-
-    def task(at: Shape) -> blocks.Step:
-        return functools.partial(_in_shape, blocks.pick(chunks, at)), (array.name, *sources[at])
-
-    return space.lazy(blocks.build("reshape", chunks, x.dtype, [array], task))
-
-
-def _in_shape(shape: Shape, block: Array) -> Array:
-    return np.asarray(block).reshape(shape)
+    return space.lazy(blocks.regrouped(space.array(x, own), chunks))
 
 
 def unflattened(

@@ -1,6 +1,5 @@
 """The arrays of one call: which chunks each gets, and when they are computed."""
 
-import functools
 import itertools
 import math
 import sys
@@ -13,8 +12,9 @@ import dask.array as da
 import numpy as np
 
 from loopwise._backends.interface import Array
-from loopwise._hosts.dask.chunks import Chunks, checked
+from loopwise._hosts.dask.chunks import Chunks
 from loopwise._hosts.dask.whole import blocks
+from loopwise._hosts.dask.whole.blocks import divided, volume
 from loopwise._hosts.dask.whole.values import (
     Held,
     Lazy,
@@ -32,8 +32,9 @@ SMALL = 2**12
 
 class Space:
     def __init__(self, arrays: Sequence[Any]) -> None:
-        cuts = [_filled(x.chunks) for x in arrays if isinstance(x, da.Array) and x.size]
+        cuts = [blocks.filled(x.chunks) for x in arrays if isinstance(x, da.Array) and x.size]
         self.largest_chunk = max(map(volume, cuts), default=1)
+        self.few = min(self.largest_chunk, SMALL)
         self._limit = max(self.largest_chunk, SMALL)
         cuts = [cut for cut in reversed(cuts) if any(len(sizes) > 1 for sizes in cut)]
         self._by_shape = {tuple(map(sum, cut)): cut for cut in cuts}
@@ -51,18 +52,13 @@ class Space:
             copy = np.array(array, dtype, order="C")  # its owner may change it before it is read
             self._given[id(copy)] = copy, {}
             return copy
-        chunks = _filled(array.chunks)
-        kept = [[n for n, size in enumerate(sizes) if size] for sizes in array.chunks]
-
-        def task(at: Shape) -> blocks.Step:
-            check = functools.partial(checked, dtype=dtype, shape=blocks.pick(chunks, at))
-            return check, (array.name, *blocks.pick(kept, at))
-
-        value = self.lazy(blocks.build("input", chunks, dtype, [array], task))
+        value = self.lazy(blocks.verified(array, dtype))
         self._inputs.add(value)
         return value
 
     def lazy(self, array: Any) -> Lazy:
+        if array.size and any(0 in sizes for sizes in array.chunks):  # as Dask's slices may have
+            array = blocks.verified(array, array.dtype)
         value = Lazy(tuple(map(int, array.shape)), array.dtype, array)
         self._pending.add(value)
         return value
@@ -103,8 +99,7 @@ class Space:
         value = current(value)
         if isinstance(value, Reshaped | Rows):
             if value.made is None:
-                is_rows = isinstance(value, Rows)
-                value.made = self.lazy(self._stacked(value) if is_rows else self._moved(value))
+                value.made = self.lazy(self._assembled(value))
             return self.array(value.made, chunks)
         if isinstance(value, Lazy):
             is_ready = chunks is None or chunks == value.array.chunks
@@ -118,17 +113,15 @@ class Space:
             return self.array(value.made[chunks], chunks)
         assert isinstance(value, np.ndarray)
         if value.size <= SMALL or id(value) not in self._given:
-            return _cut(value, chunks)
+            return blocks.of_numpy(value, chunks)
         made = self._given[id(value)][1]  # so that a loop sends it to a cluster only once
         if chunks not in made:
-            made[chunks] = self.lazy(_cut(value, chunks))
+            made[chunks] = self.lazy(blocks.of_numpy(value, chunks))
         return self.array(made[chunks], chunks)
 
-    def _moved(self, value: Any) -> Any:
-        """Dask only merges axes, or splits them."""
-        return self.array(value.source).reshape(-1).reshape(value.shape)
-
-    def _stacked(self, value: Any) -> Any:
+    def _assembled(self, value: Reshaped | Rows) -> Any:
+        if isinstance(value, Reshaped):
+            return blocks.reshaped(self.array(value.source), value.shape)
         inner = self.chunks(value.shape[1:], self.offers(value.rows.values()))
         parts = []
         for is_replaced, run in itertools.groupby(range(value.shape[0]), value.rows.__contains__):
@@ -173,41 +166,9 @@ class Space:
         return np.asarray(current(value))
 
 
-def volume(chunks: Chunks) -> int:
-    """The entries in the largest chunk."""
-    return math.prod(map(max, chunks))
-
-
-def divided(sizes: Sequence[int], most: int) -> tuple[int, ...]:
-    """An axis's chunks, with those that exceed `most` cut about evenly."""
-    counts = [max(-(-size // most), 1) for size in sizes]
-    return tuple(
-        (size + n) // count
-        for size, count in zip(sizes, counts, strict=True)
-        for n in reversed(range(count))
-    )
-
-
-def _filled(chunks: Chunks) -> Chunks:
-    return tuple(tuple(int(size) for size in sizes if size) for sizes in chunks)
-
-
-def _cut(array: Array, chunks: Chunks) -> Any:
-    spans = blocks.spans(chunks)
-
-    def task(at: Shape) -> blocks.Step:
-        window = (slice(span.start, span.stop) for span in blocks.pick(spans, at))
-        return (functools.partial(np.asarray, array[(*window, ...)]),)
-
-    return blocks.build("array", chunks, array.dtype, [], task)
-
-
 def _wait(arrays: Sequence[Any]) -> None:
     """On a cluster, `persist` only starts the work."""
-    if (distributed := sys.modules.get("distributed")) and (
-        futures := distributed.futures_of(arrays)
-    ):
-        distributed.wait(futures)
-        for future in futures:
-            if future.status == "error":
+    if distributed := sys.modules.get("distributed"):
+        for future in distributed.futures_of(arrays):
+            if future.exception() is not None:
                 future.result()

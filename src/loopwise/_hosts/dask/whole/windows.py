@@ -6,6 +6,7 @@ in steps, each of which sees one chunk of either.
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,12 +84,13 @@ def _indexed_first(key: Key) -> list[int]:
 
 def read(space: Space, x: Held, indices: Sequence[Held], key: Key, shape: Shape) -> Held:
     key, indices = _with_known(x.shape, indices, key)
-    if isinstance(source := current(x), np.ndarray):
-        sliced = space.array(source[tuple(map(as_slice, key))])
+    if isinstance(here := current(x), np.ndarray):
+        sliced = space.array(here[tuple(map(as_slice, key))])
     else:
         sliced = space.array(x)[tuple(map(as_slice, key))]
     if indices:
-        sliced = _gathered(space, sliced.transpose(_indexed_first(key)), indices)
+        source = space.lazy(sliced.transpose(_indexed_first(key)))
+        sliced = _gathered(space, space.array(source), indices)
     return shapes.reshape(space, space.lazy(sliced), shape)
 
 
@@ -142,7 +144,7 @@ def write(
     chunks = space.chunks(lead, offers)
     if not adds and any(len(sizes) > 1 for sizes in chunks[1:]):
         # Of repeated indices the last is kept, so their chunks must follow one another.
-        flat = (values.size // int(np.prod(list(map(len, window)))),)
+        flat = (math.prod(lead),)
         values = shapes.reshape(space, values, (*flat, *map(len, window)))
         indices = [shapes.reshape(space, _fitted(space, each, lead), flat) for each in indices]
         chunks = space.chunks(flat, space.offers(indices))
