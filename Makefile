@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench chart fuzz accuracy conformance
+.PHONY: demo test lint bench chart fuzz fuzz-dask accuracy conformance
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -26,6 +26,9 @@ chart: .venv/installed-bench
 FUZZ_SECONDS ?= 600
 fuzz: .venv/installed-test
 	LOOPWISE_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/pytest -q -s tests/generated
+
+fuzz-dask: .venv/installed-test
+	LOOPWISE_TEST_DASK_ROUNDS=50 $(BIN)/pytest -q -n auto tests/hosts/test_dask_programs.py
 
 accuracy: .venv/installed-test
 	LOOPWISE_TEST_SAMPLES=20000 $(BIN)/pytest -q -n auto tests/math

@@ -174,6 +174,36 @@ def test_an_error_has_its_index_in_the_whole_array(client, cls):
     assert traceback.extract_tb(caught.tb)[-1].line == 'raise cls(f"no orbit at {x:.2f}")'
 
 
+def test_a_loop_on_whole_arrays(client, tmp_path):
+    def read(chunk, block_id):
+        with open(tmp_path / str(block_id), "a") as file:
+            file.write("read")
+        return chunk
+
+    @lw.jit
+    def root(a):
+        x = np.ones_like(a)
+        while np.any(abs(x * x - a) > 1e-12):
+            x = (x + a / x) / 2
+        if np.max(x) > 3:
+            raise OverflowError(f"{np.max(x):.1f} is too large")
+        return x
+
+    def held():
+        return sum(map(len, client.has_what().values()))
+
+    source, before = da.from_array(M, (30, 50)), held()
+    with dask.config.set(scheduler=client):
+        x = root(source.map_blocks(read, meta=source._meta))
+        assert x.chunks == source.chunks
+        np.testing.assert_allclose(x.compute(), np.sqrt(M), 1e-11)
+        assert [path.read_text() for path in tmp_path.glob("(*)")] == ["read"] * 4
+        assert held() - before <= 4 * source.npartitions  # and not a state for each trip
+        too_large = root(source * 6)
+        with pytest.raises(OverflowError, match=r"6\.0 is too large"):
+            too_large[0, 0].compute()
+
+
 def test_a_worker_that_is_killed_loses_nothing(client, tmp_path):
     marker, workers = tmp_path / "killed", set(client.run(os.getpid).values())
 

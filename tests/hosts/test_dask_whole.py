@@ -59,7 +59,9 @@ def watch():
 
 
 def assert_close(actual, expected):
-    pairs = [(actual, expected)] if isinstance(actual, da.Array) else zip(actual, expected, strict=True)
+    pairs = (
+        [(actual, expected)] if isinstance(actual, da.Array) else zip(actual, expected, strict=True)
+    )
     lazy, wanted = zip(*pairs, strict=True)
     for got, each in zip(dask.compute(*lazy), wanted, strict=True):
         np.testing.assert_allclose(got, each, 1e-10, strict=True)
@@ -250,7 +252,9 @@ def test_a_branch_runs_one_arm(limit, watch):
     watch.assert_frugal()
 
 
-@pytest.mark.parametrize("options", [{}, {"gradient": "bounded", "max_steps": 20}, {"checkpoints": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"gradient": "bounded", "max_steps": 20}, {"checkpoints": 2}]
+)
 def test_gradients_cross_a_loop(options, watch):
     loss = lw.jit(lambda a: xp.sum(root(a)), **options)
     assert_close(lw.grad(loss)(watch.source(V)), 0.5 / np.sqrt(V))
@@ -315,7 +319,7 @@ def test_a_failed_check_keeps_an_endless_loop_from_starting():
 
 def test_the_step_limit():
     v = da.from_array(V, 5000)
-    with pytest.raises(lw.StepLimitError, match="while xp.any"):
+    with pytest.raises(lw.StepLimitError, match=r"while xp\.any"):
         lw.jit(root, max_steps=3)(v)
     assert_close(lw.jit(root, max_steps=3, on_error="nan")(v), np.full_like(V, np.nan))
     x, ok = lw.jit(root, max_steps=30).attempt(v)

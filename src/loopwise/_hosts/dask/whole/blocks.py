@@ -123,8 +123,8 @@ def of_numpy(array: Array, chunks: Chunks) -> Any:
     own = spans(chunks)
 
     def task(at: Shape) -> Step:
-        window = (slice(span.start, span.stop) for span in pick(own, at))
-        return (functools.partial(np.asarray, array[(*window, ...)]),)
+        window: Any = (*(slice(span.start, span.stop) for span in pick(own, at)), ...)
+        return (functools.partial(np.asarray, array[window]),)
 
     return build("array", chunks, array.dtype, [], task)
 

@@ -84,9 +84,12 @@ class Interpreter:
         if isinstance(node, Apply):
             return [primitives.apply(self.space, node, [given[x] for x in node.inputs])]
         if isinstance(node, Check):
-            number = self.plan.numbers.get(node.failure, -1)
+            number, inputs = (
+                self.plan.numbers.get(node.failure, -1),
+                [given[x] for x in node.inputs],
+            )
             test = functools.partial(faults.unless, number, node.recoverable)
-            self._note(faults.on_scalars(self.space, test, OBJECT, *map(given.get, node.inputs)))
+            self._note(faults.on_scalars(self.space, test, OBJECT, *inputs))
             return []
         if isinstance(node, Map):
             return self._map(node, [given[x] for x in node.inputs])

@@ -77,7 +77,8 @@ def _on_chunks(
 def _reduced(space: Space, node: Apply, x: Held, dtype: DType) -> Any:
     axes = node.params["axes"]
     if isinstance(x, Reshaped) and len(axes) == len(x.shape):
-        x, axes = x.source, tuple(range(len(x.source.shape)))
+        axes = tuple(range(len(x.source.shape)))
+        x = x.source
     if node.primitive is arrays.reduce_sum:
         return shapes.total(space.array(x), axes, dtype)
     ufunc = np.maximum if node.primitive is arrays.reduce_max else np.minimum

@@ -185,9 +185,9 @@ def _written(
     source = space.array(values, (*lead, *(tuple(map(len, x.values())) for x in overlaps.values())))
     cut = _Indices(space, indices, sizes, lead)
     visitors: dict[Shape, list[Shape]] = {}
-    for own in blocks.places(lead):
-        for where in cut.reach(own, [spans[axis] for axis in indexed]):
-            visitors.setdefault(where, []).append(own)
+    for place in blocks.places(lead):
+        for reached in cut.reach(place, [spans[axis] for axis in indexed]):
+            visitors.setdefault(reached, []).append(place)
 
     def steps(at: Shape) -> list[blocks.Step]:
         where, start = tuple(at[axis] for axis in indexed), (target.name, *at)
