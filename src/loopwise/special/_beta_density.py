@@ -1,4 +1,4 @@
-"""The density of the beta distribution and its derivatives in x, in float64.
+"""The density of the beta distribution, in float64.
 
 The large terms of `x**a * (1 - x)**b / beta(a, b)` are cancelled by Stirling's formula. What is
 left is the exponential of a deviance, which is found to more than a float's precision.
@@ -11,10 +11,12 @@ from loopwise import xp
 from loopwise.special import _pairs
 from loopwise.special._betaln import corrections, positive_betaln
 from loopwise.special._pairs import Pair, exact_product, exact_sum
-from loopwise.special._stirling import LOG_SQRT_TWO_PI
+from loopwise.special._polynomials import horner
 from loopwise.special._wrapping import Number
 
 Three = tuple[Number, Number, Number]
+
+_SMOOTH = 12  # a power this high outlasts any derivative that is likely to be taken
 
 
 @lw.custom_jvp
@@ -98,59 +100,49 @@ def peak(a: Number, b: Number) -> Number:
     return xp.sqrt(a * share(b, a) / (2 * math.pi)) * xp.exp(-corrections(a, b))
 
 
-def density(a: Number, b: Number, x: Number, order: int) -> Number:
-    """A derivative of the density, for 0 < x < 1."""
-    y = 1 - x
-    # A parameter below 1 is raised by one, which changes the beta function by a share.
-    p, q = a + 1 if a < 1 else a, b + 1 if b < 1 else b
-    factor = (share(a, b) if a < 1 else 1.0) * (share(b, p) if b < 1 else 1.0)
+def density(a: Number, b: Number, x: Number) -> Number:
+    """For finite `a` and `b` and `0 <= x <= 1`, in forms that are fit to be differentiated."""
     log_x, log_y = xp.log(x), xp.log1p(-x)
-    high, low = deviance(p, q, x)
-    log_peak = 0.5 * xp.log(p * share(q, p)) - LOG_SQRT_TWO_PI - corrections(p, q)
-    logarithm = log_peak - low - high - (2 if a < 1 else 1) * log_x - (2 if b < 1 else 1) * log_y
-    if order == 0:
-        return _times_exp(factor, logarithm)
+    if min(a, b) >= _SMOOTH:
+        high, low = deviance(a, b, x)
+        logarithm = xp.log(peak(a, b)) - low - log_x - log_y - high
+        return xp.exp(logarithm) if 0 < x < 1 and logarithm > -746 else 0.0
 
-    # Leibniz's rule cancels near the peak of a narrow density. Jacobi's recurrence cancels near
-    # an end, if a power of x or of y has been differentiated away.
-    if min(a, b) < order + 2:
-        a_size, b_size = lw.stop_gradient(max(a, 1.0)), lw.stop_gradient(max(b, 1.0))
-        total = 0.0
-        for in_x, in_y in [(k, order - k) for k in range(order + 1)]:
-            weight = math.comb(order, in_x) * (-1) ** in_y * factor
-            weight *= _falling(a, in_x, a_size) * _falling(b, in_y, b_size)
-            sizes = in_x * (xp.log(a_size) - log_x) + in_y * (xp.log(b_size) - log_y)
-            total += _times_exp(weight, logarithm + sizes)
-        return total
-    gap, spread = shortfall(a, b, x), a * x * y + b * x * y
-    size = lw.stop_gradient(abs(gap) + xp.sqrt(spread) + 1)
-    before, now = 0.0, 1.0
-    for k in range(order):
-        along, across = gap - (k + 1) * (y - x), k * (spread - (k + 1) * x * y)
-        before, now = now, along / size * now - across / size / size * before
-    return _times_exp(now, logarithm + order * (xp.log(size) - log_x - log_y))
+    # The logarithm's derivatives would cancel near an end, so a low power is kept as a power.
+    p, q, t, u, log_u = (a, b, x, 1 - x, log_y) if a < b else (b, a, 1 - x, x, log_x)
+    size = lw.stop_gradient(1.0 if q < _SMOOTH else q)
+    # A parameter below 1 is raised by one, which takes its pole out of the beta function.
+    raised_p, raised_q = p + 1 if p < 1 else p, q + 1 if q < 1 else q
+    factor = p * share(q, p) / (1 + p + q) if q < 1 else share(p, q) if p < 1 else 1.0
+    logarithm = -positive_betaln(raised_p, raised_q) - p * xp.log(size)
+    if q < _SMOOTH:
+        factor *= _power(u, q)
+    else:
+        logarithm += (q - 1) * log_u
+    if logarithm < -1400:
+        return 0.0
+    root = xp.exp(logarithm / 2)  # the whole may underflow where the density does not
+    return _power(t * size, p) * (factor * size * root * root)
 
 
-def _falling(a: Number, count: int, size: Number) -> Number:
-    """`(a - 1) (a - 2) ... (a - count) / size**count`."""
-    return math.prod([(a - k) / size for k in range(1, count + 1)])
+@lw.custom_jvp
+def _power(x: Number, c: Number, *, in_x: int = 0, in_c: int = 0) -> Number:
+    """A derivative of `x**(c - 1)`, or its limit at `x` = 0."""
+    # Each derivative in x brings a factor c - k. Their product is expanded in a change of c.
+    series = [1.0] + [0.0] * in_c
+    for k in range(1, in_x + 1):
+        series = [(c - k) * now + low for now, low in zip(series, [0.0, *series[:-1]], strict=True)]
+    power = x ** (c - (in_x + 1))
+    logarithm = xp.log(x) if x > 0 else -1e30  # the limit has the sign of the highest power
+    factor = horner(logarithm, tuple([math.perm(in_c, k) * series[k] for k in range(in_c, -1, -1)]))
+    if x == 0 and in_c and power == 1:
+        return factor * math.inf
+    return 0.0 if factor == 0 else factor * power
 
 
-def _times_exp(factor: Number, logarithm: Number) -> Number:
-    """The exponential alone may be out of range."""
-    root = xp.exp(min(logarithm / 2, 709.0))
-    return root * factor * root
-
-
-def density_at_zero(a: Number, b: Number, order: int) -> Number:
-    """The finite part of a derivative of the density as x falls to 0, for `a <= order + 1`.
-
-    That is the limit if `a` is an integer, and otherwise has the sign of the infinite limit.
-    """
-    weight = 1.0
-    for k in range(1, order + 1):
-        if k < a or a != xp.floor(a):
-            weight *= a - k
-        else:
-            weight *= k / (k - a + 1) * (k - a + 1 - b)
-    return weight * xp.exp(-positive_betaln(a, b))
+@_power.defjvp
+def _(primals: Pair, tangents: Pair, *, in_x: int = 0, in_c: int = 0) -> Pair:
+    return _power(*primals, in_x=in_x, in_c=in_c), (
+        _power(*primals, in_x=in_x + 1, in_c=in_c) * tangents[0]
+        + _power(*primals, in_x=in_x, in_c=in_c + 1) * tangents[1]
+    )

@@ -9,7 +9,6 @@ until the derivatives have converged too.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import loopwise as lw
@@ -17,7 +16,6 @@ from loopwise import xp
 from loopwise.special._beta_density import (
     Three,
     density,
-    density_at_zero,
     deviance,
     peak,
     share,
@@ -28,7 +26,10 @@ from loopwise.special._stirling import lgamma1p, log1pmx
 from loopwise.special._wrapping import Number, in_float64, public
 
 _MOST_STEPS = 2000
-_LARGE = 500.0  # at the mean of such parameters, the fraction costs as much as the quadrature
+_TOLERANCE = 2.0**-54
+# A derivative of a late term is some ten times the term, so this serves eight orders in full.
+_SLOPE_TOLERANCE = 1e-24
+_LARGE = 100.0  # near the mean of larger parameters, the fraction's derivatives cancel
 _NEAR_PEAK = 4.0  # a deviance: nearly three standard deviations
 
 
@@ -38,70 +39,62 @@ def betainc(a: Number, b: Number, x: Number) -> Number:
 
     It is the distribution function of the beta distribution. A parameter of 0 or inf gives the
     limit, and NaN if both are the same. Derivatives at `x` = 0 and 1 are limits from inside, and
-    may be infinite.
+    inf or NaN where those are not finite.
     """
-    return in_float64(_partial, a, b, x)
+    return in_float64(_betainc, a, b, x)
+
+
+def _betainc(a: Number, b: Number, x: Number) -> Number:
+    return _up_to(a, b, lw.stop_gradient(x)) + _onwards(a, b, x)
+
+
+def _is_defined(a: Number, b: Number, x: Number) -> Number:
+    return a >= 0 and b >= 0 and 0 <= x <= 1 and not (a == b and (a == 0 or a == math.inf))
 
 
 @lw.custom_jvp
-def _partial(
-    a: Number, b: Number, x: Number, *, in_a: int = 0, in_b: int = 0, in_x: int = 0
-) -> Number:
-    """The function, differentiated so many times in each argument."""
-    order = in_a + in_b + in_x
-    if not (a >= 0 and b >= 0 and 0 <= x <= 1) or (a == b and (a == 0 or a == math.inf)):
-        return math.nan
-    is_end = x == 0 or x == 1
-    if max(a, b) == math.inf or (is_end and not in_x):
-        return 0.0 if order else x if is_end else float(a < b)
-    if not in_x:
-        return _differentiated(_integral, in_a, in_b)(a, b, x, order)
-    if x == 0:
-        return _at_zero(a, b, in_a, in_b, in_x)
-    if x == 1:
-        return (-1) ** (in_x + 1) * _at_zero(b, a, in_b, in_a, in_x)
-    return _differentiated(density, in_a, in_b)(a, b, x, in_x - 1)
+def _onwards(a: Number, b: Number, x: Number, *, in_a: int = 0, in_b: int = 0) -> Number:
+    """The integral from where `x` stands to where it moves, or a derivative in the parameters.
+
+    Though it is 0, it has all the derivatives that involve `x`.
+    """
+    return xp.zeros_like(x) if _is_defined(a, b, x) else math.nan
 
 
-@_partial.defjvp
-def _(primals: Three, tangents: Three, *, in_a: int = 0, in_b: int = 0, in_x: int = 0) -> Two:
-    da, db, dx = tangents
-    return _partial(*primals, in_a=in_a, in_b=in_b, in_x=in_x), (
-        _partial(*primals, in_a=in_a + 1, in_b=in_b, in_x=in_x) * da
-        + _partial(*primals, in_a=in_a, in_b=in_b + 1, in_x=in_x) * db
-        + _partial(*primals, in_a=in_a, in_b=in_b, in_x=in_x + 1) * dx
+@_onwards.defjvp
+def _(primals: Three, tangents: Three, *, in_a: int = 0, in_b: int = 0) -> Two:
+    (a, b, x), (da, db, dx) = primals, tangents
+    slope: Any = density
+    for argument in [0] * in_a + [1] * in_b:
+        slope = lw.grad(slope, argument)
+    value = _onwards(a, b, x, in_a=in_a, in_b=in_b)
+    in_x = slope(a, b, x) if _is_defined(a, b, x) and max(a, b) < math.inf else value
+    return value, (
+        _onwards(a, b, x, in_a=in_a + 1, in_b=in_b) * da
+        + _onwards(a, b, x, in_a=in_a, in_b=in_b + 1) * db
+        + in_x * dx
     )
 
 
-def _differentiated(function: Callable[..., Any], in_a: int, in_b: int) -> Callable[..., Any]:
-    """In its first two arguments."""
-    for argument in [0] * in_a + [1] * in_b:
-        function = lw.grad(function, argument)
-    return function
+@lw.custom_jvp
+def _up_to(a: Number, b: Number, x: Number) -> Number:
+    """The function, at an `x` that stands still."""
+    return _integral(a, b, x, False)
 
 
-def _at_zero(a: Number, b: Number, in_a: int, in_b: int, in_x: int) -> Number:
-    """The limit of a derivative in x. Each one in `a` brings a factor of log(x)."""
-    if a > in_x:
-        return 0.0
-    if a == 0 or b == 0:
-        return math.nan
-    part = _differentiated(density_at_zero, 0, in_b)(a, b, in_x - 1)
-    if a == xp.floor(a) and not in_a:
-        return part
-    if a == xp.floor(a) and a < in_x:
-        # The lowest power of x, whose coefficient is 0, now leads, with one logarithm fewer.
-        leading = _differentiated(density_at_zero, 0, in_b)(a, b, 0)
-        return (-1.0) ** (in_x - a + in_a) * leading * math.inf
-    return (-1) ** in_a * part * math.inf
+@_up_to.defjvp
+def _(primals: Three, tangents: Three) -> Two:
+    in_a, in_b = lw.grad(lambda a, b: _integral(a, b, primals[2], True), (0, 1))(*primals[:2])
+    return _up_to(*primals), in_a * tangents[0] + in_b * tangents[1]
 
 
-def _integral(a: Number, b: Number, x: Number, order: int) -> Number:
-    """For 0 < x < 1, with enough steps for derivatives of this order."""
+def _integral(a: Number, b: Number, x: Number, for_slopes: bool) -> Number:
+    if not (_is_defined(a, b, x) and 0 < x < 1 and max(a, b) < math.inf):
+        return x if x == 0 or x == 1 else float(a < b)
     is_upper = shortfall(max(a, 1.0), max(b, 1.0), x) < 0
     p, q, t, u = (b, a, 1 - x, x) if is_upper else (a, b, x, 1 - x)
     if p < 1:
-        tail, rest = _series(p, q, t, order)
+        tail, rest = _series(p, q, t, for_slopes)
         return rest if is_upper else tail
 
     # The density's factor is found for q + 1 if q is small, which keeps it smooth down to 0.
@@ -110,20 +103,16 @@ def _integral(a: Number, b: Number, x: Number, order: int) -> Number:
     if high > 800:
         return float(is_upper)
     gap = -shortfall(a, b, x) if is_upper else shortfall(a, b, x)
-    if q > _LARGE and p > _LARGE and high < _NEAR_PEAK:
-        tail = _quadrature(p, q, gap, order)
+    if min(p, q) > _LARGE and high < _NEAR_PEAK:
+        tail = _quadrature(p, q, gap, for_slopes)
     else:
-        factor = _fraction(p, q, t, u, gap, order) * (q / ((p + q) * u) if q < 1 else 1.0)
+        factor = _fraction(p, q, t, u, gap, for_slopes) * (q / ((p + q) * u) if q < 1 else 1.0)
         tail = xp.exp(-high) * (1 - low) * factor
     tail *= peak(raised_a, raised_b)
     return 1 - tail if is_upper else tail
 
 
-def _tolerance(order: int) -> float:
-    return float(2.0**-54 / 100.0**order)
-
-
-def _series(p: Number, q: Number, x: Number, order: int) -> Two:
+def _series(p: Number, q: Number, x: Number, for_slopes: bool) -> Two:
     """DLMF 8.17.7 and its complement, for `p < 1` and `x <= 1 / (1 + max(q, 1))`."""
     term, total = 1.0, 0.0
     # A term is 0 from an integer q on, but its derivative is not.
@@ -132,8 +121,8 @@ def _series(p: Number, q: Number, x: Number, order: int) -> Two:
         step = x / n
         term *= (n - q) * step
         total += term / (p + n)
-        bound *= (abs(n - q) + (1 if order else 0)) * step
-        if bound <= _tolerance(order) * x:
+        bound *= (abs(n - q) + (1 if for_slopes else 0)) * step
+        if bound <= (_SLOPE_TOLERANCE if for_slopes else _TOLERANCE) * x:
             break
     logarithm = lgamma_rise(1 + q, p) - lgamma1p(p) + xp.log1p(p * total)
     # A subnormal product would lose digits that a small power brings back into range.
@@ -144,7 +133,7 @@ def _series(p: Number, q: Number, x: Number, order: int) -> Two:
     return tail, share(p, q) - share(q, p) * xp.expm1(logarithm)
 
 
-def _fraction(p: Number, q: Number, x: Number, y: Number, gap: Number, order: int) -> Number:
+def _fraction(p: Number, q: Number, x: Number, y: Number, gap: Number, for_slopes: bool) -> Number:
     """The even part of DLMF 8.17.22, summed by Steed's method.
 
     Written in `gap`, its denominators do not cancel, and divided by `gap + 1` they stay in range.
@@ -164,26 +153,28 @@ def _fraction(p: Number, q: Number, x: Number, y: Number, gap: Number, order: in
         term *= -above * following
         total += term
         # The fraction ends at an integer q, but its derivative does not.
-        bound = bound * rise * ((abs(left) + x) * unit) * ratio * following if order else abs(term)
+        bound = bound * rise * ((abs(left) + x) * unit) * ratio * following if for_slopes else abs(term)
         ratio = following
-        if bound <= _tolerance(order) * total:
+        if bound <= (_SLOPE_TOLERANCE if for_slopes else _TOLERANCE) * total:
             break
     return total * unit
 
 
-def _quadrature(p: Number, q: Number, gap: Number, order: int) -> Number:
+def _quadrature(p: Number, q: Number, gap: Number, for_slopes: bool) -> Number:
     """The tail over the peak, as an integral in the shortfall.
 
     The trapezoidal rule takes it to 15 standard deviations, in a variable in which the integrand
     falls double-exponentially at both ends (Takahasi and Mori, 1974).
     """
-    step = 1 / 16 if order else 3 / 32
+    step = 1 / 16 if for_slopes else 3 / 32
     width = xp.sqrt(p * share(q, p))
     total = 0.0
     for k in range(round(-3.75 / step), round(2.75 / step)):
         bend = xp.exp(-k * step)
         distance = xp.exp(-bend) / bend
         far = gap + width * distance
+        if far >= p:
+            break
         left, right = -far / p, far / q
         height = xp.exp(p * log1pmx(left) + q * log1pmx(right)) / ((1 + left) * (1 + right))
         total += height * distance * (1 + bend)
