@@ -95,9 +95,15 @@ def _less(x: Number, y: Number, z: Pair, *, sign: int = 1) -> Pair:
     return exact_sum(high, (low + lower) - sign * z[1])
 
 
+def variance(a: Number, b: Number) -> Number:
+    """`a b / (a + b)`, which is about the variance of the shortfall."""
+    small, large = (a, b) if a < b else (b, a)
+    return small * share(large, small)
+
+
 def peak(a: Number, b: Number) -> Number:
     """The greatest value of `x**a * (1 - x)**b / beta(a, b)`."""
-    return xp.sqrt(a * share(b, a) / (2 * math.pi)) * xp.exp(-corrections(a, b))
+    return xp.sqrt(variance(a, b) / (2 * math.pi)) * xp.exp(-corrections(a, b))
 
 
 def density(a: Number, b: Number, x: Number) -> Number:
@@ -113,7 +119,7 @@ def density(a: Number, b: Number, x: Number) -> Number:
     size = lw.stop_gradient(1.0 if q < _SMOOTH else q)
     # A parameter below 1 is raised by one, which takes its pole out of the beta function.
     raised_p, raised_q = p + 1 if p < 1 else p, q + 1 if q < 1 else q
-    factor = p * share(q, p) / (1 + p + q) if q < 1 else share(p, q) if p < 1 else 1.0
+    factor = variance(p, q) / (1 + p + q) if q < 1 else share(p, q) if p < 1 else 1.0
     logarithm = -positive_betaln(raised_p, raised_q) - p * xp.log(size)
     if q < _SMOOTH:
         factor *= _power(u, q)

@@ -20,6 +20,7 @@ from loopwise.special._beta_density import (
     peak,
     share,
     shortfall,
+    variance,
 )
 from loopwise.special._gamma_differences import Two, lgamma_rise
 from loopwise.special._stirling import lgamma1p, log1pmx
@@ -29,7 +30,8 @@ _MOST_STEPS = 2000
 _TOLERANCE = 2.0**-54
 # A derivative of a late term is some ten times the term, so this serves eight orders in full.
 _SLOPE_TOLERANCE = 1e-24
-_LARGE = 100.0  # near the mean of larger parameters, the fraction's derivatives cancel
+_LARGE = 1000.0  # at the mean of such parameters, the fraction takes about a hundred steps
+_LARGE_FOR_SLOPES = 100.0  # its derivatives begin to cancel sooner
 _NEAR_PEAK = 4.0  # a deviance: nearly three standard deviations
 
 
@@ -103,7 +105,7 @@ def _integral(a: Number, b: Number, x: Number, for_slopes: bool) -> Number:
     if high > 800:
         return float(is_upper)
     gap = -shortfall(a, b, x) if is_upper else shortfall(a, b, x)
-    if min(p, q) > _LARGE and high < _NEAR_PEAK:
+    if min(p, q) > (_LARGE_FOR_SLOPES if for_slopes else _LARGE) and high < _NEAR_PEAK:
         tail = _quadrature(p, q, gap, for_slopes)
     else:
         factor = _fraction(p, q, t, u, gap, for_slopes) * (q / ((p + q) * u) if q < 1 else 1.0)
@@ -139,21 +141,24 @@ def _fraction(p: Number, q: Number, x: Number, y: Number, gap: Number, for_slope
     Written in `gap`, its denominators do not cancel, and divided by `gap + 1` they stay in range.
     """
     unit = 1 / (gap + 1)
-    inverse = 1 / (p + 1)
-    ratio = (p + 1) / p
+    shrink = lw.stop_gradient(1 / p) if for_slopes else 1.0  # or the slope of 1 / p may underflow
+    inverse = 1 / ((p + 1) * shrink)
+    ratio = 1 + 1 / p
     term = total = bound = ratio
     for n in range(1, _MOST_STEPS):
-        scaled, left = n * unit, (q - n) * x
-        rise = (p + (n - 1)) * inverse * (((p + (n - 1)) * x + q * x) * inverse) * scaled
-        below = scaled * (1 + left * inverse)
-        inverse = 1 / (p + (2 * n + 1))
-        below += (p + n) * inverse * (1 + scaled * (1 + y))
+        scaled, left, last = n * unit, (q - n) * x, (p + (n - 1)) * shrink
+        rise = last * inverse * ((last * x + q * x * shrink) * inverse) * scaled
+        below = scaled * (1 + left * shrink * inverse)
+        inverse = 1 / ((p + (2 * n + 1)) * shrink)
+        below += (p + n) * shrink * inverse * (1 + scaled * (1 + y))
         above = rise * (left * unit) * ratio
         following = 1 / (below + above)
         term *= -above * following
         total += term
         # The fraction ends at an integer q, but its derivative does not.
-        bound = bound * rise * ((abs(left) + x) * unit) * ratio * following if for_slopes else abs(term)
+        bound = (
+            bound * rise * ((abs(left) + x) * unit) * ratio * following if for_slopes else abs(term)
+        )
         ratio = following
         if bound <= (_SLOPE_TOLERANCE if for_slopes else _TOLERANCE) * total:
             break
@@ -167,7 +172,7 @@ def _quadrature(p: Number, q: Number, gap: Number, for_slopes: bool) -> Number:
     falls double-exponentially at both ends (Takahasi and Mori, 1974).
     """
     step = 1 / 16 if for_slopes else 3 / 32
-    width = xp.sqrt(p * share(q, p))
+    width = xp.sqrt(variance(p, q))
     total = 0.0
     for k in range(round(-3.75 / step), round(2.75 / step)):
         bend = xp.exp(-k * step)
@@ -176,6 +181,9 @@ def _quadrature(p: Number, q: Number, gap: Number, for_slopes: bool) -> Number:
         if far >= p:
             break
         left, right = -far / p, far / q
-        height = xp.exp(p * log1pmx(left) + q * log1pmx(right)) / ((1 + left) * (1 + right))
-        total += height * distance * (1 + bend)
+        if width < 1e20:
+            exponent = p * log1pmx(left) + q * log1pmx(right)
+        else:  # the same to rounding, with derivatives that do not underflow
+            exponent = -0.5 * (far / width) ** 2
+        total += xp.exp(exponent) / ((1 + left) * (1 + right)) * distance * (1 + bend)
     return total * step / width
