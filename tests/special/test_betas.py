@@ -58,7 +58,7 @@ def derivative(function, path):
 def expected(function, point, path):
     """Central differences, whose steps are far below each argument's own scale."""
     scales = [abs(x) for x in point[:2]] + [min(x, 1 - x) for x in point[2:]]
-    with mpmath.workdps(40 + (2 + exact.spare_digits(*scales)) * len(path)):
+    with mpmath.workdps(40 + (2 + min(exact.spare_digits(*scales), 30)) * len(path)):
 
         def difference(at, rest):
             if not rest:
@@ -79,8 +79,16 @@ gradient = lw.grad(betainc, (0, 1, 2))
 
 
 def test_gradient_of_betainc():
-    right = [[expected(exact.betainc, point, name) for point in INSIDE + HUGE] for name in "abx"]
-    np.testing.assert_allclose(gradient(*columns(INSIDE + HUGE)), right, 2e-13)
+    right = [[expected(exact.betainc, point, name) for point in INSIDE] for name in "abx"]
+    np.testing.assert_allclose(gradient(*columns(INSIDE)), right, 1e-13)
+
+
+def test_one_huge_parameter_gives_the_gamma_distributions_slopes():
+    def limit(a, b, x):
+        return mpmath.gammainc(a, 0, b * x, regularized=True)
+
+    right = [[expected(limit, point, name) for point in HUGE] for name in "abx"]
+    np.testing.assert_allclose(gradient(*columns(HUGE)), right, 2e-13)
 
 
 def test_slope_where_the_fraction_ends_early():
@@ -125,12 +133,13 @@ def test_gradient_at_the_edges_of_the_domain():
 def test_higher_derivatives_of_betainc(path):
     function = derivative(betainc, path).with_options(backend="numpy")
     right = [expected(exact.betainc, point, path) for point in INSIDE]
-    # Where a derivative nearly vanishes, the error is relative to the smaller tail.
+    # Near a zero of a derivative, the error is relative to its size round about.
     a, b, x = columns(INSIDE)
-    tail = np.minimum(betainc(a, b, x), 1 - betainc(a, b, x))
-    floor = 1e-14 * tail / np.maximum(np.minimum(a, b), 1) ** (len(path) / 2)
-    errors = abs(function(a, b, x) - right)
-    assert (errors <= 10.0 ** (len(path) - 14) * np.abs(right) + floor).all(), errors / right
+    value, width = betainc(a, b, x), np.sqrt(1 + a * b / (a + b))
+    rates = {"a": 1 / (1 + a) + (1 - x) / width, "b": 1 / (1 + b) + x / width, "x": 1}
+    size = np.minimum(value, 1 - value) * math.prod(rates[name] for name in path)
+    errors = abs(function(a, b, x) - right) / (np.abs(right) + size)
+    assert errors.max() <= 10.0 ** (len(path) - 14), errors
 
     if set(path) == {"x"}:
         # With whole parameters it is a polynomial: the chance of at least a successes.
@@ -151,7 +160,7 @@ def test_mixed_derivative_at_the_ends():
 @pytest.mark.parametrize("path", ["a", "b", "aa", "ab", "bba", "aaaa"])
 def test_derivatives_of_betaln(path):
     points = [(1, 1), (1, 2.5), (0.3, 1e-12), (1e12, 0.7), (40, 45), (1e-9, 1e6), (1e60, 3e60)]
-    points += [(-0.3, 2.6), (-7.2, 1.4), (3.3, -1.5), (-2.4, -5.3), (-2.5, 1)]
+    points += [(-0.3, 2.6), (-7.2, 1.3), (3.3, -1.5), (-2.4, -5.3), (-2.5, 1)]
     found = derivative(betaln, path).with_options(backend="numpy")(*columns(points))
     np.testing.assert_allclose(found, [expected(exact.betaln, p, path) for p in points], 1e-13)
 

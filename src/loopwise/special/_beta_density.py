@@ -9,9 +9,11 @@ import math
 import loopwise as lw
 from loopwise import xp
 from loopwise.special import _pairs
-from loopwise.special._betaln import corrections, positive_betaln
+from loopwise.special._betaln import corrections
+from loopwise.special._gamma_differences import lgamma_rise
 from loopwise.special._pairs import Pair, exact_product, exact_sum
 from loopwise.special._polynomials import horner
+from loopwise.special._stirling import lgamma1p
 from loopwise.special._wrapping import Number
 
 Three = tuple[Number, Number, Number]
@@ -117,10 +119,9 @@ def density(a: Number, b: Number, x: Number) -> Number:
     # The logarithm's derivatives would cancel near an end, so a low power is kept as a power.
     p, q, t, u, log_u = (a, b, x, 1 - x, log_y) if a < b else (b, a, 1 - x, x, log_x)
     size = lw.stop_gradient(1.0 if q < _SMOOTH else q)
-    # A parameter below 1 is raised by one, which takes its pole out of the beta function.
-    raised_p, raised_q = p + 1 if p < 1 else p, q + 1 if q < 1 else q
-    factor = variance(p, q) / (1 + p + q) if q < 1 else share(p, q) if p < 1 else 1.0
-    logarithm = -positive_betaln(raised_p, raised_q) - p * xp.log(size)
+    # With both parameters raised by one, the gamma functions have no poles.
+    factor = variance(p, q)
+    logarithm = lgamma_rise(1 + q, p) - lgamma1p(p) + p * xp.log((1 + q) / size)
     if q < _SMOOTH:
         factor *= _power(u, q)
     else:

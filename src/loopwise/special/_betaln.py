@@ -22,13 +22,13 @@ def betaln(a: Number, b: Number) -> Number:
 
 def _betaln(a: Number, b: Number) -> Number:
     if a > 0 and b > 0:
-        return positive_betaln(a, b)
+        return _positive(a, b)
     low, high = (a, b) if a < b else (b, a)
     return _reflected(low, high)
 
 
 @lw.custom_jvp
-def positive_betaln(a: Number, b: Number) -> Number:
+def _positive(a: Number, b: Number) -> Number:
     small, large = min(a, b), max(a, b)
     if a == 1 or b == 1:
         return 0.0 - xp.log(a * b)
@@ -49,10 +49,10 @@ def positive_betaln(a: Number, b: Number) -> Number:
     return lifted + (lead + rest)
 
 
-@positive_betaln.defjvp
+@_positive.defjvp
 def _(primals: Two, tangents: Two) -> Two:
     (a, b), (da, db) = primals, tangents
-    return positive_betaln(a, b), -(polygamma_rise(a, b) * da + polygamma_rise(b, a) * db)
+    return _positive(a, b), -(polygamma_rise(a, b) * da + polygamma_rise(b, a) * db)
 
 
 def corrections(a: Number, b: Number) -> Number:
@@ -78,7 +78,7 @@ def _reflected(a: Number, b: Number) -> Number:
     else:
         p, q, sign = 1 - total, b, 1.0
         rest = _without_slope(b) if is_cancelled else _log_sine(part) - _log_sine(a_part)
-    return rest + sign * positive_betaln(p, q)
+    return rest + sign * _positive(p, q)
 
 
 def _is_pole(x: Number) -> Number:

@@ -16,7 +16,7 @@ _SHIFT = 10  # the asymptotic series of an nth derivative is used from this plus
 
 @lw.custom_jvp
 def lgamma_rise(z: Number, step: Number) -> Number:
-    """`lgamma(z + step) - lgamma(z) - step * log(z)`, for `z >= 1` and `0 <= step <= 1`."""
+    """`lgamma(z + step) - lgamma(z) - step * log(z)`, for `z >= 1` and `step >= 0`."""
     start, growth = z, 0.0
     while z < _SHIFT:
         growth += (1 + growth) * (step / z)
