@@ -28,7 +28,7 @@ def rj(x, y, z, p):
     # mpmath is very slow here. This is DLMF 19.21.12, about the middle argument.
     q = y + (z - y) * (y - x) / (y - p)
     rest = mpmath.elliprf(x, y, z) - (rc(x * z / y, p * q / y) if x or p > 0 else 0)
-    return ((q - y) * mpmath.elliprj(x, y, z, q) - 3 * rest) / (y - p)
+    return ((q - y) * rj(x, y, z, q) - 3 * rest) / (y - p)
 
 
 def rj_scale(exact, x, y, z, p):
@@ -59,7 +59,7 @@ def el3_scale(exact, x, kc, p):
     x, kc, p = mpf(x), mpf(kc), mpf(p)
     if p >= 0:
         return abs(exact)
-    with mpmath.workdps(5):
+    with mpmath.workdps(15):
         size = max(abs(exact), abs(el3(x, kc, -p)))
     return size * max(1, 1 / abs(1 + p * x**2))
 
@@ -106,11 +106,11 @@ def symmetric(arity, has_principal_value=False):
             powers(generator, -323, 308, shape),
             powers(generator, -323, -180, shape),
             powers(generator, 180, 308.25, shape),
-            generator.choice([5e-324, 1e-160, 1, 1e160, 1.79e308], shape),
+            generator.choice([1e-322, 1e-160, 1, 1e160, 1.79e308], shape),
             [np.zeros(few), *powers(generator, -10, 10, (arity - 1, few))],
         ]
         for *others, last in drawn:
-            sign = generator.choice([-1, 1], len(last)) if has_principal_value else 1
+            sign = generator.choice([-0.75, 1], len(last)) if has_principal_value else 1
             yield *others, sign * last
 
     return parts
@@ -122,6 +122,7 @@ def general(generator, count):
         weights = generator.uniform(-1, 1, (2, n))
         yield signed(generator, -span, span, n), signed(generator, -span, span, n), *weights
     yield signed(generator, -300, 300, few), signed(generator, -3, 3, few), *weights
+    yield *signed(generator, -323, 308, (2, few)), *weights
     yield signed(generator, -20, 0, few), signed(generator, -3, 3, few), 1.0, 0.0
     yield 1 + signed(generator, -16, -1, few), 1 + signed(generator, -16, -1, few), *weights
 

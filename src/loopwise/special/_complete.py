@@ -106,8 +106,10 @@ def _cel(kc: Number, p: Number, c: Number, s: Number) -> Number:
         gap = 1 - p
         size = lw.stop_gradient(max(b, xp.sqrt(-p)))
         r = size * xp.sqrt(((b / size) ** 2 - p / size / size) / gap)
-        first, w = (c - s) / gap, (c * b * (b / r) - s / r) / gap
-    factor = xp.pi / 2
+        first, w = (c - s) / gap, c * (b / r) * (b / gap) - s / r / gap
+    # The steps pass through s / p, which can overflow where the integral does not.
+    shrink, factor = (2.0**-200, 2.0**199 * xp.pi) if r < 1e-120 else (1.0, xp.pi / 2)
+    first, w = first * shrink, w * shrink
     if b > 1e20:
         # Integrating from the other end inverts kc and p, and keeps the products in range.
         factor, b, r, first, w = factor / b, 1 / b, 1 / r, w / r, first / r
@@ -139,4 +141,4 @@ def _means(b: Number, r: Number, c: Number, w: Number) -> Number:
         a, b = (a + b) / 2, xp.sqrt(product)
         if is_last:
             break
-    return (c * a + w) / (a * (a + r))
+    return (c + w / a) / (a + r)

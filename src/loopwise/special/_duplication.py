@@ -5,7 +5,8 @@ product of two neither overflows nor vanishes.
 
 Derivatives are those of the steps. A step divides the arguments' differences by four, but the loops
 watch `reach`, the largest argument divided likewise. So the closing series is as good for all
-arguments nearby, and hence in its derivatives, even if the given ones are equal.
+arguments nearby, and hence in its derivatives, even if the given ones are equal. Those can overflow
+or vanish on the way where arguments lie beyond 1e-100 and 1e100.
 """
 
 import loopwise as lw
@@ -74,7 +75,7 @@ def rf_and_rj(u: Number, v: Number, w: Number, r: Number, weight: Number) -> tup
         is_far = reach * share > r * r / 2
         term = rc(1.0, xp.sqrt(ratio)) if is_far else _rc_near_one(ratio - 1)
         share /= 4
-        total += 3 * share * weight / first / others * term
+        total += 3 * share * weight * term / first / others
         if not reach * share > 0.02 * p:
             break
         u, v, w, r = xp.sqrt(x), xp.sqrt(y), xp.sqrt(z), xp.sqrt(p)

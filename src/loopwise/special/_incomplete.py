@@ -28,7 +28,8 @@ def el3(x: Number, kc: Number, p: Number) -> Number:
 
     It is the integral over t from 0 to atan(x), with C = cos(t)**2 and S = sin(t)**2, of
     `1 / ((C + p*S) * sqrt(C + kc**2 * S))`, and its principal value for `1 + p * x**2` < 0.
-    It is NaN for a finite `abs(kc)` over 1e150.
+    It is NaN where squares leave the range of floats: for a finite `abs(kc)` over 1e150, and for
+    some `abs(x)` over 1e140 with `kc**2 / max(p, 1)` under 1e-300.
     """
     return in_float64(_third, x, kc, p)
 
@@ -92,16 +93,30 @@ def _reduced(phi: Number, m: Number) -> tuple[Number, Number, Number, Number]:
     return 2 * turns, s, c, xp.sqrt(square if m <= 1 else square + xp.nan)
 
 
+@lw.custom_jvp
 def _third(x: Number, kc: Number, p: Number) -> Number:
+    return _third_by_steps(x, kc, p)
+
+
+@_third.defjvp
+def _(primals: tuple[Number, ...], tangents: tuple[Number, ...]) -> _Pair:
+    # The steps' own derivative in x cancels where x and p are large.
+    x, kc, p = primals
+    _, change = lw.jvp(lambda kc, p: _third_by_steps(x, kc, p), (kc, p), tangents[1:])
+    s, c = _sine_and_cosine(x)
+    r, is_past_pole = _root(c, s, p)
+    slope = (c / r) ** 2 / xp.hypot(c, kc * s)
+    return _third(x, kc, p), change + (-slope if is_past_pole else slope) * tangents[0]
+
+
+def _third_by_steps(x: Number, kc: Number, p: Number) -> Number:
     if xp.isnan(x) or xp.isnan(p) or not (abs(kc) <= 1e150 or xp.isinf(kc)):
         return undefined(x, kc, p)
     if xp.isinf(x) and (kc == 0 or p == 0):
         return -x if p < 0 else x
     if xp.isinf(kc) or xp.isinf(p):
         return 0.0
-    s, c = (xp.copysign(1.0, x), 1 / abs(x)) if abs(x) > 1 else (x, 1.0)
-    length = xp.sqrt(s * s + c * c)
-    s, c = s / length, c / length
+    s, c = _sine_and_cosine(x)
     delta = xp.hypot(c, kc * s)
     r, is_past_pole = _root(c, s, p)
     if r == 0:
@@ -114,6 +129,8 @@ def _third(x: Number, kc: Number, p: Number) -> Number:
         q, of_rf, weight = kc * kc / p, 1 / p, (p - 1) / p * (kc * kc / p)
     else:
         q, of_rf, weight = p, 1.0, 1 - p
+    if c < 1e-140 and q < 1e-300 and kc != 0 and not 0 <= p <= 1:
+        return undefined(x, kc, p)  # q has underflowed, and c**2 does not hide that
     other, _ = _root(c, s, q)
     rf, rj = rf_and_rj(c, delta, 1.0, other, weight * s * s / 3)
     total = of_rf * rf + rj
@@ -121,6 +138,12 @@ def _third(x: Number, kc: Number, p: Number) -> Number:
         u, of_rc = (c * delta, 1.0) if p < 0 else (delta, (p - 1) / p * c)
         total += of_rc * rc_principal(u, r * other, is_past_pole)
     return s * total
+
+
+def _sine_and_cosine(tangent: Number) -> _Pair:
+    s, c = (xp.copysign(1.0, tangent), 1 / abs(tangent)) if abs(tangent) > 1 else (tangent, 1.0)
+    length = xp.sqrt(s * s + c * c)
+    return s / length, c / length
 
 
 def _root(c: Number, s: Number, p: Number) -> _Pair:
