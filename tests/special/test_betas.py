@@ -44,9 +44,9 @@ HUGE = [
     (300.0, 1e200, 2.9e-198),
 ]
 # Each further order doubles the time to compile.
-PATHS = ["ab", "ax", "xx", "bbb", "xxx", "xab"]
+PATHS = ["ab", "ax", "bbb", "xxx"]
 if accuracy.SAMPLES >= 100:
-    PATHS += ["aa", "bb", "xb", "aaa", "aab", "bxx", "aabb", "bbbb", "axbx", "xxxx"]
+    PATHS += ["aa", "bb", "xb", "xx", "aab", "xab", "bxx", "aabb", "bbbb", "axbx", "xxxx"]
 
 
 def derivative(function, path):

@@ -28,7 +28,7 @@ from loopwise.special._wrapping import Number, in_float64, public
 
 _MOST_STEPS = 2000
 _TOLERANCE = 2.0**-54
-# A derivative of a late term is some ten times the term, so this serves eight orders in full.
+# Each derivative of a late term is some ten times the last, so this leaves room for several.
 _SLOPE_TOLERANCE = 1e-24
 _LARGE = 1000.0  # at the mean of such parameters, the fraction takes about a hundred steps
 _LARGE_FOR_SLOPES = 100.0  # its derivatives begin to cancel sooner
