@@ -32,6 +32,7 @@ fuzz-dask: .venv/installed-test
 
 accuracy: .venv/installed-test
 	LOOPWISE_TEST_SAMPLES=20000 $(BIN)/pytest -q -n auto tests/math
+	LOOPWISE_TEST_SAMPLES=100 $(BIN)/pytest -q -n auto tests/special
 	LOOPWISE_TEST_SAMPLES=300 $(BIN)/python -m tests.special.table
 
 CONFORMANCE_EXAMPLES ?= 100

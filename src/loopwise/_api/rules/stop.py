@@ -15,7 +15,9 @@ from loopwise._trees import map_leaves
 def stop_gradient(x: Any) -> Any:
     """Return `x`, a number, an array or a tree of them, as a constant to every derivative."""
     if not ACTIVE.get():
-        return map_leaves(lambda leaf: _CONSTANT(leaf) if hosts.may_be_differentiated(leaf) else leaf, x)
+        return map_leaves(
+            lambda leaf: _CONSTANT(leaf) if hosts.may_be_differentiated(leaf) else leaf, x
+        )
 
     def stopped(leaf: Any) -> Any:
         if not is_float(leaf):
