@@ -144,6 +144,20 @@ def test_a_short_step_is_no_root(name, dtype):
     assert not newton(NEWTON_TRAPS[name], x0, args=(c,), vector=False).converged.any()
 
 
+@pytest.mark.parametrize(("dtype", "far"), [(np.float64, 1e9), (np.float32, 1e4)])
+def test_newton_far_from_zero_where_every_step_is_short(dtype, far):
+    x0 = (far + CENTRES).astype(dtype)
+    found = newton(lambda x, c: c + np.sin(x), x0, args=(dtype([[2], [0.5]]),), vector=False)
+    assert not found.converged[0].any() and found.converged[1].mean() > 0.95
+    roots = found.x[1, found.converged[1] & (abs(found.x[1]) < 2 * far)]
+    np.testing.assert_allclose(np.sin(roots), -0.5, 0, 0.05)
+
+
+def test_newton_may_start_on_a_multiple_root():
+    c = np.array([0.0, 3.0])
+    assert newton(lambda x, c: (x - c) ** 2, c, args=(c,), vector=False).x.tolist() == [0, 3]
+
+
 def test_newton_from_any_distance_through_rounding():
     found = newton(lambda x, c: x + 100 - 100 - c, CENTRES + OFFSETS, args=(CENTRES,), vector=False)
     np.testing.assert_allclose(found.x, CENTRES, 0, 3e-14)
@@ -252,6 +266,36 @@ def test_systems_in_float32_and_singular():
     assert not newton(lambda v: v.sum() - np.arange(2), (0.0, 0.0), vector=True).converged
 
 
+def test_each_unknown_has_its_own_tolerance():
+    for big in (1e10, 1e20):
+        for small, expected in ((1e-4, [big, 0.01]), (-1.0, [np.nan] * 2)):
+            args = big, small
+            found = newton(
+                lambda v, a, b: [v[0] - a, v[1] ** 2 - b], [1, 3], args=args, vector=True
+            )
+            assert_close(found.x, expected)
+    for rate, expected in ((0.9, [2e10, 0.01]), (1.0, [np.nan] * 2)):
+        found = fixed_point(
+            lambda v, r: [v[0] / 2 + 1e10, r * v[1] + 1e-3], [1, 3], args=(rate,), vector=True
+        )
+        np.testing.assert_allclose(found.x, expected, 1e-11)
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_an_unknown_of_zero_may_carry_the_rounding_of_the_others(name):
+    random = np.random.default_rng(1)
+    A = 4 * np.eye(3) + random.uniform(-1, 1, (2000, 3, 3))
+    x = random.uniform(-0.5, 0.5, (2000, 3)) * [1, 1, 0]
+    many = lw.blockwise("(n,n),(n)")(lambda A, b: SYSTEMS[name](A, b).x)
+    np.testing.assert_allclose(many(A, (A @ x[..., None])[..., 0] + x**3), x, 0, 2e-12)
+
+
+def test_float32_inside_a_tree():
+    found = find_root(lambda x, p: np.sin(x) - p["a"][0], 0, 1, args=({"a": (np.float32([0.5]),)},))
+    assert found.x.dtype == np.float32
+    assert_close(found.x, math.pi / 6)
+
+
 def test_f_may_write_to_its_argument():
     def in_place(v):
         v[0], v[1] = v[1] / 2, 1 + v[0] / 2
@@ -289,7 +333,9 @@ def test_any_options(name, options):
         assert ROOTS[name](50.0, atol=2.0).x == pytest.approx(7, abs=2)
 
 
-@pytest.mark.parametrize("solver", [lambda f: find_root(f, 2, 3), lambda f: fixed_point(f, 1.0)])
+@pytest.mark.parametrize(
+    "solver", [lambda f: find_root(f, 2, 3), lambda f: newton(f, 2), lambda f: fixed_point(f, 1.0)]
+)
 def test_a_failure_can_be_watched_in_python(solver, capsys):
     def noisy(x):
         print("at", x)
@@ -298,6 +344,15 @@ def test_a_failure_can_be_watched_in_python(solver, capsys):
     with lw.Environment(backend="python"):
         assert np.isnan(solver(noisy).x)
     assert "at 2.0" in capsys.readouterr().out
+
+
+def test_newton_in_python():
+    with lw.Environment(backend="python"):
+        assert_close(ROOTS["newton"](np.float32([2, -2])).x, [math.sqrt(2), np.nan])
+        assert_close(newton(square, 1e-19, args=(1e-40,)).x, 1e-20)
+        assert newton(lambda x: np.exp(x) - 2, 1e-20).x == pytest.approx(math.log(2), rel=1e-14)
+        found = SYSTEMS["newton"](MATRIX, balance(SOLUTION, MATRIX, 0))
+    np.testing.assert_allclose(found.x, SOLUTION, 0, 1e-12)
 
 
 def test_errors_in_f_are_raised():

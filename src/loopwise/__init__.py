@@ -1,8 +1,9 @@
 """Plain Python loops over scalars and arrays, run as SIMD code on every core."""
 
 from loopwise import xp
+from loopwise._api.decorators import blockwise, elementwise, jit
 from loopwise._api.flow import cond, fori_loop, scan, scan_until, switch, while_loop
-from loopwise._api.function import Function, blockwise, elementwise, jit
+from loopwise._api.function import Function
 from loopwise._api.jacobians import grad, hessian, jacobian, value_and_grad, value_and_jacobian
 from loopwise._api.products import jvp, vjp
 from loopwise._api.rules.custom import custom_jvp

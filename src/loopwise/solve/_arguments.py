@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+import loopwise as lw
+
 
 def check(f: Any, args: Any, atol: Any, rtol: Any, max_steps: Any) -> None:
     """Limits that are traced, or in arrays, are taken as they come."""
@@ -35,3 +37,12 @@ def is_vector(x0: Any, vector: bool | None) -> bool:
 
 def is_plainly_false(flag: Any) -> bool:
     return isinstance(flag, bool | np.bool) and not flag
+
+
+def has_derivatives() -> bool:
+    """Every backend has them but `python`, which a caller can choose in several ways."""
+    try:
+        lw.jvp(float, (0.0,), (0.0,))
+    except lw.TraceError:
+        return False
+    return True

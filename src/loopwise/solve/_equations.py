@@ -1,5 +1,6 @@
 """What the solvers share: the dtype that they work in, and the derivatives of a solution."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,12 +18,22 @@ Found = tuple[Number, Any, Any]  # the solution, whether it converged, and the s
 
 def working_dtype(f: Any, args: tuple[Any, ...], *starts: Number) -> Any:
     """That of the starts and the float arguments, or of the values of `f` if it is wider."""
-    given = [*starts, *[each for each in args if isinstance(each, float | np.floating)]]
+    given = [*starts, *_floats_in(args)]
     dtype = xp.result_type(*given, 1.0)
     # Python's numbers leave the choice to what `f` closes over.
     is_open = dtype != xp.result_type(*given, xp.float32)
     x = float(starts[0]) if is_open and not np.ndim(starts[0]) else xp.astype(starts[0], dtype)
     return xp.result_type(x, _value(f, x, args))
+
+
+def _floats_in(tree: Any) -> list[Number]:
+    if isinstance(tree, dict):
+        tree = list(tree.values())
+    elif dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        tree = [getattr(tree, field.name) for field in dataclasses.fields(tree)]
+    if isinstance(tree, list | tuple):
+        return [leaf for branch in tree for leaf in _floats_in(branch)]
+    return [tree] if isinstance(tree, float | np.floating) else []
 
 
 def equation(f: Any, args: tuple[Any, ...], dtype: Any) -> Equation:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from loopwise import _hosts as hosts
-from loopwise._api.function import Function, jit
+from loopwise._api.decorators import jit
+from loopwise._api.function import Function
 from loopwise._errors import TraceError
 from loopwise._syntax import registry
 from loopwise._trace import library
