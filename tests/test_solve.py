@@ -365,6 +365,22 @@ def test_errors_in_f_are_raised():
     assert caught.value.index == (1,)
 
 
+def test_bounds_in_a_tuple():
+    assert_close(find_root(square, (0, -9), (9, 0), args=(4,)).x, [2, -2])
+
+
+def test_a_closure_typed_at_a_prompt():
+    root = eval("lambda a: find_root(lambda x: x * x - a, 0, 9).x", {"find_root": find_root})
+    assert_close(np.array(lw.value_and_grad(lw.elementwise(root))([4.0, 1])), [[2, 1], [0.25, 0.5]])
+
+
+def test_a_refusal_is_not_put_off_by_dask():
+    import dask.array as da
+
+    with pytest.raises(TypeError, match="not None"):
+        find_root(lambda x, a: None, 0, 1, args=(da.ones(4, chunks=2),))
+
+
 def test_solvers_nest():
     def outer(a):
         return newton(lambda y: find_root(square, 0, 10, args=(y,)).x - a, 1.0).x
@@ -395,6 +411,8 @@ REFUSED = {
     "rtol must be at least 0": lambda: newton(math.sin, 1, rtol=math.nan),
     "max_steps must be an integer": lambda: fixed_point(math.cos, 1, max_steps=1e3),
     "differs by element in args": lambda: find_root(lambda x: x - CENTRES, 0, 1),
+    "lower must be a number": lambda: find_root(math.sin, None, 1),
+    "x0 must be a number": lambda: newton(math.sin, {"x": 1.0}),
     "not a bool": lambda: find_root(lambda x: x > 0.5, 0, 1),
     "not None": lambda: find_root(lambda x: None, 0, 1),
     r"shape \(\) where x has the shape \(2,\)": lambda: newton(np.sum, [1, 2], vector=True),

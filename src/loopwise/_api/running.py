@@ -28,7 +28,10 @@ Out = Sequence[Array | None]
 def run(trace: Trace, arrays: Sequence[Any], out: Out = ()) -> Any:
     host = hosts.choose(arrays)
     if not out:
-        return trace.results.build(host.call(trace.kernel, arrays))
+        outputs = host.call(trace.kernel, arrays)
+        if not trace.returns and host.name == "Dask":
+            host.to_numpy(outputs[0])  # raise now, since the caller would trip on the wrong form
+        return trace.results.build(outputs)
     if host is not numpy.HOST:
         raise TypeError("'out' needs NumPy's arrays as arguments")
     return trace.results.build(_handed_back(NumpyEngine(out).map(trace.kernel, arrays), out))

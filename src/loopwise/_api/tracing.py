@@ -38,6 +38,7 @@ class Trace:
     results: Results
     reads: Reads
     positions: dict[str, int]  # of the inputs that are arguments or parts of them, by their paths
+    returns: bool = True  # if not, every element fails, and `results` is not the function's form
 
 
 class Request(NamedTuple):
@@ -125,7 +126,7 @@ def _trace_kernel(
         summed_to=(None,) * len(region.results),
         is_whole=not cores.has_batch,
     )
-    return Trace(kernel, results, outside.reads, positions)
+    return Trace(kernel, results, outside.reads, positions, path.is_reachable)
 
 
 def _writable(root: Any, numbers: Numbers) -> Any:

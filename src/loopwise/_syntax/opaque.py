@@ -149,10 +149,7 @@ def call_without_source(
         if action == "LOAD_GLOBAL" and name not in namespace:
             with contextlib.suppress(NameError):
                 namespace[name] = _exposed(read(function, guards.global_variable, name))
-    cells = [
-        _exposed(read(function, guards.cell_variable, position))
-        for position in range(len(code.co_freevars))
-    ]
+    cells = [_cell(function, position) for position in range(len(code.co_freevars))]
     defaults, keyword_defaults = calls.defaults_of(function)
     copy = FunctionType(code, namespace, None, defaults, tuple(map(CellType, cells)))
     copy.__kwdefaults__ = keyword_defaults
@@ -167,6 +164,14 @@ def call_without_source(
     # The outer values go in too, so that changes to them are seen.
     outer = [value for name, value in namespace.items() if name != "__builtins__"]
     return call(run, [[*outer, *cells], *args], kwargs)
+
+
+def _cell(function: FunctionType, position: int) -> Any:
+    """A function that was made during this trace can close over traced values."""
+    value = guards.cell_variable(function, position)
+    if isinstance(value, Traced | TracedArray):
+        return value
+    return _exposed(current().outside.read(function, guards.cell_variable, position))
 
 
 def _explain_missing_source(error: Exception, function: FunctionType) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopwise.solve import _bracketing, _iterating
-from loopwise.solve._arguments import check, is_vector, listed
+from loopwise.solve._arguments import check, is_vector, numbers
 
 __all__ = ["Solution", "find_root", "fixed_point", "newton"]
 
@@ -66,6 +66,7 @@ def find_root(
     array([ 2.,  3., nan])
     """
     check(f, args, atol, rtol, max_steps)
+    lower, upper = numbers(lower, "lower"), numbers(upper, "upper")
     return Solution(*_bracketing.find_root(f, lower, upper, atol, rtol, max_steps, *args))
 
 
@@ -86,7 +87,8 @@ def newton(
     atol, rtol
         It ends once the steps shrink, and show `x` to be within `atol + rtol * abs(x)`. By default
         `rtol` is the square root of the dtype's epsilon, since the last step doubles the digits.
-        `atol` is four epsilons, or proportionally less if `x` has always been under 1.
+        `atol` is four epsilons, or proportionally less if `x` has always been under 1. Each
+        unknown of a system has its own tolerance.
     max_steps
         100 by default.
     vector
@@ -104,7 +106,7 @@ def newton(
     """
     check(f, args, atol, rtol, max_steps)
     solve = _iterating.newton_system if is_vector(x0, vector) else _iterating.newton
-    return Solution(*solve(f, listed(x0), atol, rtol, max_steps, *args))
+    return Solution(*solve(f, numbers(x0, "x0"), atol, rtol, max_steps, *args))
 
 
 def fixed_point(
@@ -139,4 +141,4 @@ def fixed_point(
     """
     check(f, args, atol, rtol, max_steps)
     solve = _iterating.fixed_point_system if is_vector(x0, vector) else _iterating.fixed_point
-    return Solution(*solve(f, listed(x0), atol, rtol, max_steps, *args))
+    return Solution(*solve(f, numbers(x0, "x0"), atol, rtol, max_steps, *args))

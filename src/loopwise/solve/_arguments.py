@@ -20,9 +20,11 @@ def check(f: Any, args: Any, atol: Any, rtol: Any, max_steps: Any) -> None:
             raise ValueError(f"{name} must be at least {least}; got {limit!r}")
 
 
-def listed(x0: Any) -> Any:
-    """A compiled function would take a tuple for a tree."""
-    return list(x0) if isinstance(x0, tuple) else x0
+def numbers(value: Any, name: str) -> Any:
+    """A compiled function would take a tuple for a tree, and the others for constants."""
+    if isinstance(value, str | dict | None):
+        raise TypeError(f"{name} must be a number or an array; got {value!r}")
+    return list(value) if isinstance(value, tuple) else value
 
 
 def is_vector(x0: Any, vector: bool | None) -> bool:
