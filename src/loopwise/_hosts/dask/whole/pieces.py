@@ -85,15 +85,14 @@ def _reporting(region: Region, numbers: Mapping[Failure, int], *, is_caught: boo
 class _Run:
     """Gives the results for one chunk, and then its status. If that has a fault they are zeros."""
 
-    task: Task | None
-    kernel: Kernel | None
+    code: Task | Kernel  # a kernel runs outside Dask, with all the threads
     shape: Shape
     origin: Shape
     carried: Mapping[int, Array]  # the operands that are not in the graph, by position
     waits: int  # how many statuses come first
 
     def __call__(self, *given: Any) -> tuple[Array, ...]:
-        kernel = self.kernel or self.task.kernel  # type: ignore[union-attr]
+        kernel = self.code.kernel if isinstance(self.code, Task) else self.code
         likes = [n for n in kernel.summed_to if n is not None]
         rest = iter(given[self.waits :])
         inputs = [
@@ -110,9 +109,10 @@ class _Run:
         outputs: Sequence[Array] = [np.zeros((), dtype) for dtype in kernel.output_dtypes]
         if not any(map(faults.fault_in, given[: self.waits])):
             try:
-                outputs = (
-                    self.task(*inputs, origin=self.origin) if self.task else kernel.run(inputs)
-                )
+                if isinstance(self.code, Task):
+                    outputs = self.code(*inputs, origin=self.origin)
+                else:
+                    outputs = kernel.run(inputs)
             except FaultError as error:
                 fault = error.fault
         results = (
@@ -123,8 +123,8 @@ class _Run:
 
 
 def run_here(piece: Piece, operands: Sequence[Held], batch: Shape) -> list[Held]:
-    """On NumPy's arrays, with all the threads. The status comes last."""
-    *results, status = _Run(None, piece.kernel, batch, (), {}, 0)(*map(current, operands))
+    """On NumPy's arrays. The status comes last."""
+    *results, status = _Run(piece.kernel, batch, (), {}, 0)(*map(current, operands))
     with np.errstate(all="ignore"):
         for n in piece.summed:
             results[n] = results[n].reshape(piece.results[n].sizes).astype(piece.results[n].dtype)
@@ -194,7 +194,7 @@ def run_in_chunks(
 
     def step(at: Shape) -> blocks.Step:
         origin = tuple(span.start for span in blocks.pick(spans, at))
-        function = _Run(task, None, blocks.pick(chunks, at), origin, carried, len(earlier))
+        function = _Run(task, blocks.pick(chunks, at), origin, carried, len(earlier))
         return function, *(blocks.key(array, (*at, *[0] * rank)) for array, rank in arrays)
 
     together = blocks.build("kernel", chunks, OBJECT, [array for array, _ in arrays], step)
