@@ -274,3 +274,14 @@ def test_edited_file_is_not_mistaken_for_the_running_code(tmp_path):
     assert lw.elementwise(namespace["f"])(1.0) == 2
     with pytest.raises(lw.TraceError, match="edited since it was imported"):
         lw.elementwise(namespace["g"])(1.0)
+
+
+def test_a_partial_keeps_the_very_functions_that_it_is_given(backend):
+    def apply(op, x):
+        return {operator.mul: 1, math.hypot: 2}[op] * op(x, 3.0) + (op is math.hypot)
+
+    def f(x):
+        bound = [functools.partial(apply, op) for op in (operator.mul, math.hypot)]
+        return bound[0](x) + bound[1](0 * x) + functools.reduce(functools.partial(max), [x, 1.0])
+
+    assert_matches_python(f, XS, backend=backend)

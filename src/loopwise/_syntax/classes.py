@@ -1,6 +1,7 @@
 """Making instances inside compiled code."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from types import FunctionType, SimpleNamespace
@@ -24,7 +25,9 @@ def construct(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return cls(*args, **kwargs)
     if is_foreign(cls) or not is_plain_class(cls) or type(cls).__call__ is not type.__call__:
         current().outside.reads.is_volatile |= _has_python_constructor(cls)
-        return opaque.call(cls, args, kwargs, only_moves=cls is SimpleNamespace)
+        return opaque.call(
+            cls, args, kwargs, only_moves=cls in (SimpleNamespace, functools.partial)
+        )
     if isinstance(cls.__new__, FunctionType):
         instance = calls.call(access.load_attribute(cls, "__new__"), [cls, *args], kwargs)
     else:
