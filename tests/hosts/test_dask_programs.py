@@ -152,10 +152,10 @@ def test_functions_of_xp(name):
     )
     @given(examples(name))
     def check(example):
+        args, kwargs = map_leaves(lambda x: cut(x, rng), example)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             expected = function(*example[0], **example[1])
-        args, kwargs = map_leaves(lambda x: cut(x, rng), example)
-        results = map_leaves(np.asarray, function(*args, **kwargs))
+            results = map_leaves(np.asarray, function(*args, **kwargs))
         if row.properties:
             results, expected = (
                 row.properties(x, *example[0], **example[1]) for x in (results, expected)

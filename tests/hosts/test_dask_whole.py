@@ -386,3 +386,42 @@ def test_xp_leaves_to_dask_what_loopwise_cannot_take(watch):
     large = V[V > 400]
     expected = np.sin(large), large.sum(), large.sum(), 1j * V.sum(), *np.nonzero(V > 400)
     assert_close(results, [*expected, np.maximum(V, 400)])
+
+
+@pytest.mark.parametrize("name", ["var", "std", "argmax", "argmin"])
+def test_xp_reduces_without_holding_the_chunks(name):
+    alive, counts = weakref.WeakValueDictionary(), []
+
+    def read(block):
+        block = block.copy()
+        alive[id(block)] = block
+        counts.append(len(alive))
+        return block
+
+    u = da.from_array(U, (20, 30)).map_blocks(read, meta=U[:0, :0])
+    with dask.config.set(scheduler="synchronous"):
+        assert_close(getattr(xp, name)(u), getattr(np, name)(U))
+    assert len(counts) == 40
+    assert max(counts) <= 10
+
+
+def test_xp_finds_the_first_of_equal_entries_among_empty_chunks():
+    x = np.array([[0, 0, 1, np.nan], [1, np.nan, 0, 0], [1, 1, 1, 1]])
+    for values in (x, np.nan_to_num(x)):
+        chunked = da.from_array(values, ((2, 0, 1), (0, 2, 2)))
+        results = xp.argmax(chunked), xp.argmin(chunked, keepdims=True), xp.var(chunked)
+        assert_close(results, (values.argmax(), values.argmin(keepdims=True), values.var()))
+
+
+def test_xp_keeps_masks_that_are_not_declared():
+    v = da.from_array(V, 5000).map_blocks(np.ma.masked_less, 400, meta=V[:0])
+    assert_close(xp.mean(xp.flip(v)), V[V >= 400].mean())
+
+
+def test_xp_casts_lazily_to_what_is_never_computed_with(watch):
+    v, half = watch.source(V), np.float16
+    results = xp.astype(v, half), xp.asarray(v, dtype=half), xp.ones_like(v, dtype=half)
+    as_complex = xp.astype(v, np.complex128)
+    assert not watch.graph_sizes
+    expected = V.astype(half), V.astype(half), np.ones_like(V, half), V + 0j
+    assert_close([*results, as_complex], expected)

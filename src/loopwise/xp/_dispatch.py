@@ -1,7 +1,8 @@
 """Makes one function of `xp` serve traced values, Python numbers and every library's arrays."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from loopwise._trace.numpy_spellings import multiply, real
 from loopwise._trace.scalars import is_scalar
 from loopwise._trees import Structure, flatten
 from loopwise.xp import _descriptions
+from loopwise.xp._in_dask import IN_DASK, follows_numpy, without_empty_chunks
 from loopwise.xp._in_numpy import IN_NUMPY
 
 Implementation = Callable[..., Any]
@@ -52,7 +54,8 @@ def elementwise(name: str) -> Implementation:
 
 
 def on_arrays(name: str) -> Implementation:
-    function = dispatched(library.FUNCTIONS[name], _IN_NUMPY.get(name) or getattr(np, name))
+    in_numpy = _IN_NUMPY.get(name) or getattr(np, name)
+    function = dispatched(library.FUNCTIONS[name], in_numpy, IN_DASK.get(name))
     return _named(function, name, "loopwise.xp")
 
 
@@ -96,7 +99,9 @@ _IN_NUMPY: dict[str, Implementation] = {
 }
 
 
-def dispatched(on_traced: Implementation, in_numpy: Implementation) -> Implementation:
+def dispatched(
+    on_traced: Implementation, in_numpy: Implementation, in_dask: Implementation | None = None
+) -> Implementation:
     """Other libraries' arrays are compiled for, which keeps their devices and derivatives."""
     in_trace = registry.entry(in_numpy, on_traced, is_numpy=True, is_xp=True)
 
@@ -106,7 +111,11 @@ def dispatched(on_traced: Implementation, in_numpy: Implementation) -> Implement
             return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
         leaves, structure = flatten((args, kwargs))
         leaves = [_in_our_terms(leaf) for leaf in leaves]
-        if any(map(hosts.host_of, leaves)):
+        if foreign := [*filter(hosts.host_of, leaves)]:
+            if in_dask and follows_numpy(foreign) and all(x.size for x in foreign):
+                args, kwargs = structure.build(map(without_empty_chunks, leaves))
+                with contextlib.suppress(TypeError, ValueError):
+                    return in_dask(*args, **kwargs)
             # The text tells apart values that are equal, such as 1 and 1.0, or 0.0 and -0.0.
             static = tuple(None if _is_data(leaf) else (repr(leaf), leaf) for leaf in leaves)
             try:
@@ -119,11 +128,6 @@ def dispatched(on_traced: Implementation, in_numpy: Implementation) -> Implement
         return in_numpy(*args, **kwargs)
 
     return function
-
-
-def follows_numpy(values: Iterable[Any]) -> bool:
-    """Whether every array that is not NumPy's is Dask's, which answers NumPy's functions lazily."""
-    return all(host.name == "Dask" for host in map(hosts.host_of, values) if host)
 
 
 def _in_our_terms(leaf: Any) -> Any:

@@ -10,7 +10,8 @@ from loopwise import _hosts as hosts
 from loopwise._errors import TraceError
 from loopwise._trace.builder import ACTIVE
 from loopwise._trees import map_leaves
-from loopwise.xp._dispatch import follows_numpy, on_arrays
+from loopwise.xp._dispatch import on_arrays
+from loopwise.xp._in_dask import follows_numpy
 
 _astype, _reshape, _take = map(on_arrays, ("astype", "reshape", "take"))
 
