@@ -369,7 +369,7 @@ def test_an_interrupt_ends_a_loop_and_harms_nothing():
 def test_a_chunk_that_is_not_as_declared_is_an_error():
     v = da.from_array(V, 5000).map_blocks(lambda block: block[1:], dtype=float)
     with pytest.raises(ValueError, match="shape"):
-        xp.sum(v).compute()
+        lw.jit(lambda x: xp.sum(x))(v).compute()
 
 
 def test_xp_leaves_to_dask_what_loopwise_cannot_take(watch):
