@@ -127,12 +127,15 @@ def _series(p: Number, q: Number, x: Number, for_slopes: bool) -> Two:
         if bound <= (_SLOPE_TOLERANCE if for_slopes else _TOLERANCE) * x:
             break
     logarithm = lgamma_rise(1 + q, p) - lgamma1p(p) + xp.log1p(p * total)
+    size = lw.stop_gradient(1 + q)
+    if for_slopes:  # the derivatives of a tiny base's power would overflow on the way
+        logarithm += p * xp.log((1 + q) / size)
     # A subnormal product would lose digits that a small power brings back into range.
     boost = 64.0 if x < 1e-300 else 0.0
-    base = x * 2.0**boost * (1 + q)
+    base = x * 2.0**boost * size
     tail = share(q, p) * xp.exp(logarithm) * xp.exp2(-boost * p) * base**p
     logarithm += p * (xp.log(base) - boost * math.log(2))
-    return tail, share(p, q) - share(q, p) * xp.expm1(logarithm)
+    return tail, 1 - tail if tail < 0.5 else share(p, q) - share(q, p) * xp.expm1(logarithm)
 
 
 def _fraction(p: Number, q: Number, x: Number, y: Number, gap: Number, for_slopes: bool) -> Number:

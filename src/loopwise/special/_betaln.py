@@ -5,6 +5,7 @@ import math
 import loopwise as lw
 from loopwise import xp
 from loopwise.special._gamma_differences import Two, polygamma_rise
+from loopwise.special._singular import without_slopes
 from loopwise.special._stirling import LOG_SQRT_TWO_PI, stirling_correction
 from loopwise.special._wrapping import Number, in_float64, public
 
@@ -15,7 +16,7 @@ def betaln(a: Number, b: Number) -> Number:
 
     It is inf where `a` or `b` is 0 or a negative integer, unless the other is a positive integer
     that cancels the pole, and otherwise -inf where `a + b` is one. Near its own zeros the error is
-    absolute.
+    absolute, as is that of its derivatives if an argument is negative.
     """
     return in_float64(_betaln, a, b)
 
@@ -65,7 +66,7 @@ def _reflected(a: Number, b: Number) -> Number:
     a_part, b_part = a - xp.round(a), b - xp.round(b)
     is_cancelled = a_part == 0 and b_part == 0 and 0 < b <= -a
     if not is_cancelled and (_is_pole(a) or _is_pole(b) or (b == math.inf and a <= 0)):
-        return math.inf + _without_slope(a) + _without_slope(b)
+        return without_slopes(math.inf, a, b)
     total = a + b
     # Whichever is further from an integer sheds it first, so nothing is rounded near a zero.
     turn = xp.round(a_part + b_part)
@@ -77,7 +78,9 @@ def _reflected(a: Number, b: Number) -> Number:
         p, q, sign, rest = 1 - a, total, -1.0, -_log_sine(a_part) - xp.log(b)
     else:
         p, q, sign = 1 - total, b, 1.0
-        rest = _without_slope(b) if is_cancelled else _log_sine(part) - _log_sine(a_part)
+        rest = a * without_slopes(0.0, b) if is_cancelled else _log_sine(part) - _log_sine(a_part)
+    if part == 0 and total <= 0 and not is_cancelled:
+        rest = without_slopes(rest, a, b)  # at a pole of gamma(a + b)
     return rest + sign * _positive(p, q)
 
 
@@ -88,14 +91,3 @@ def _is_pole(x: Number) -> Number:
 def _log_sine(x: Number) -> Number:
     """`log(abs(sin(pi x) / pi))`."""
     return xp.log(abs(x if abs(x) < 1e-300 else xp.sin(math.pi * x) / math.pi))
-
-
-@lw.custom_jvp
-def _without_slope(x: Number) -> Number:
-    """0, to add where a function has no derivative in `x`."""
-    return xp.zeros_like(x)
-
-
-@_without_slope.defjvp
-def _(primals: tuple[Number], tangents: tuple[Number]) -> Two:
-    return _without_slope(*primals), (math.nan + _without_slope(*primals)) * tangents[0]

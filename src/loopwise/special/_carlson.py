@@ -1,30 +1,39 @@
-"""Carlson's symmetric elliptic integrals (DLMF 19.16), over their whole domains."""
+"""Carlson's symmetric elliptic integrals (DLMF 19.16), over their whole domains.
+
+Their derivatives (from the second on, for R_G) are NaN where an argument is over 1e40, and over
+1e100 times another that is not 0.
+"""
+
+import functools
+from collections.abc import Callable
 
 import loopwise as lw
 from loopwise import xp
 from loopwise.special._duplication import rc_principal, rf_and_rd, rf_and_rj
-from loopwise.special._singular import jump, pole, undefined
+from loopwise.special._singular import jump, pole, undefined, without_slopes
 from loopwise.special._wrapping import Number, in_float64, public
 
 _Triple = tuple[Number, Number, Number]
+
+_LARGE, _WIDEST = 1e40, 1e100
 
 
 @public
 def elliprc(x: Number, y: Number) -> Number:
     """Carlson's degenerate integral R_C, for `x` >= 0. It is a principal value for `y` < 0."""
-    return in_float64(_rc, x, y)
+    return _homogeneous(_rc, -1, x, y)
 
 
 @public
 def elliprd(x: Number, y: Number, z: Number) -> Number:
     """Carlson's integral of the second kind R_D, which is `elliprj(x, y, z, z)`."""
-    return in_float64(_rd, x, y, z)
+    return _homogeneous(_rd, -3, x, y, z)
 
 
 @public
 def elliprf(x: Number, y: Number, z: Number) -> Number:
     """Carlson's symmetric integral of the first kind R_F, for arguments >= 0."""
-    return in_float64(_rf, x, y, z)
+    return _homogeneous(_rf, -1, x, y, z)
 
 
 @public
@@ -39,7 +48,24 @@ def elliprj(x: Number, y: Number, z: Number, p: Number) -> Number:
 
     It is a principal value for `p` < 0.
     """
-    return in_float64(_rj, x, y, z, p)
+    return _homogeneous(_rj, -3, x, y, z, p)
+
+
+def _homogeneous(function: Callable[..., Number], halves: int, *numbers: Number) -> Number:
+    """A function of degree `halves / 2`, whose derivatives would underflow in large arguments."""
+
+    def scaled(*given: Number) -> Number:
+        sizes = [abs(lw.stop_gradient(x)) for x in given]
+        largest, root, is_too_wide = max(sizes), 1.0, False
+        if _LARGE < largest < xp.inf:
+            is_too_wide = min([x if x > 0 else largest for x in sizes]) < largest / _WIDEST
+            root = 1.0 if is_too_wide else xp.ldexp(1.0, -(xp.frexp(largest)[1] // 2))
+        value = function(*[x * root * root for x in given])
+        for _ in range(-halves):
+            value *= root
+        return without_slopes(value, *given) if is_too_wide else value
+
+    return in_float64(scaled, *numbers)
 
 
 def _rc(x: Number, y: Number) -> Number:
@@ -88,7 +114,8 @@ def _rg(x: Number, y: Number, z: Number) -> Number:
 def _(primals: _Triple, tangents: _Triple) -> tuple[Number, Number]:
     # The terms' own derivatives cancel where two arguments are small.
     (x, y, z), (dx, dy, dz) = primals, tangents
-    return _rg(x, y, z), _rg_slope(y, z, x) * dx + _rg_slope(z, x, y) * dy + _rg_slope(x, y, z) * dz
+    slope = functools.partial(_homogeneous, _rg_slope, -1)
+    return _rg(x, y, z), slope(y, z, x) * dx + slope(z, x, y) * dy + slope(x, y, z) * dz
 
 
 def _rg_slope(x: Number, y: Number, z: Number) -> Number:
@@ -123,7 +150,8 @@ def _rj(x: Number, y: Number, z: Number, p: Number) -> Number:
         # DLMF 19.21.12 about z exchanges p for a positive q**2, which is hardly more than z.
         g, h = _root_of_distance(v, r, p), _root_of_distance(w, r, p)
         sign = 1.0 if p < 0 else -1.0
-        q = min(g, w) * (max(g, w) / h) * xp.sqrt(1 + sign * (u / g) ** 2 * ((z - y) / z))
+        less, more = (g, w) if g < w else (w, g)  # see `_ascending`
+        q = less * (more / h) * xp.sqrt(1 + sign * (u / g) ** 2 * ((z - y) / z))
         shrink = 2.0**-700 if g < 1e-50 else 1.0  # lest terms of both signs overflow
         weight = (z - x) / h / h * ((z - y) / h / h) * shrink
     rf, rj = rf_and_rj(u, v, w, q, weight)

@@ -4,13 +4,19 @@ Derivatives are those of the steps. After n steps the error is the nome to a pow
 complex arguments nearby, so a few steps that are always taken make it negligible at every order.
 """
 
+from collections.abc import Callable
+
 import loopwise as lw
 from loopwise import xp
-from loopwise.special._singular import bend, jump, pole, undefined
+from loopwise.special._singular import bend, jump, pole, undefined, without_slopes
 from loopwise.special._wrapping import Number, floats, in_float64, public
 
 _MOST_STEPS = 16  # the means of 1 and the least float take 13
 _NEAR = 0.01  # means this close leave a squared modulus whose fourth power is below rounding
+_SMALL = 1e-4  # a ratio at which derivatives have lost four digits
+_LARGE = 1e40  # beyond this, the derivatives of the steps may underflow
+
+_Pair = tuple[Number, Number]
 
 
 @public
@@ -90,33 +96,82 @@ def cel(kc: Number, p: Number, c: Number, s: Number) -> Number:
     It is the integral over t from 0 to pi/2, with C = cos(t)**2 and S = sin(t)**2, of
     `(c*C + s*S) / ((C + p*S) * sqrt(C + kc**2 * S))`, and its principal value for `p` < 0.
     Where `kc` or `p` is 0 it is infinite unless `s` is 0. Its derivatives at `p` = `s` = 0 are
-    those from the side of negative `p`. The rounding error of its nth derivative in `kc` is
-    relative to `cel / kc**n`, which matters if both `kc` and `s` are tiny.
+    those from the side of negative `p`. They are NaN if `kc` or `p` is over 1e40 in size, or
+    if `0 < p < 1e-200 * kc**2`.
     """
     return in_float64(_cel, kc, p, c, s)
 
 
 def _cel(kc: Number, p: Number, c: Number, s: Number) -> Number:
+    value = _regular(kc, p, c, s)
+    if not (0 < abs(kc) < xp.inf and 0 < abs(p) < xp.inf):
+        value = _at_edge(value, kc, p, c, s)
+    is_beyond = max(abs(kc), abs(p)) > _LARGE or 0 < p < 1e-200 * kc * kc or xp.isnan(value)
+    return without_slopes(value, kc, p, c, s) if is_beyond else value
+
+
+def _regular(kc: Number, p: Number, c: Number, s: Number) -> Number:
+    """The part in `c` hardly varies with a small `kc` or `p`, so its steps' derivatives cancel."""
+    is_kc_small = kc != 0 and kc * kc < _SMALL * abs(p)
+    is_p_small = 0 < p < _SMALL * min(kc * kc, 1.0)
+    apart = 0.0
+    if is_kc_small or is_p_small:
+        # For a small p, C is written as (C + p S) - p S.
+        apart = c * _cosine_part(kc, p if is_kc_small else 0.0)
+        c, s = 0.0, s if is_kc_small else s - c * p
+    return apart + _by_steps(kc, p, c, s)
+
+
+@lw.custom_jvp
+def _cosine_part(kc: Number, p: Number, *, in_p: int = 0) -> Number:
+    """`cel(kc, p, 1, 0)`, or a derivative in `p`, where `p` is far from `kc**2`."""
+    return _in_p(lambda p: _by_steps(kc, p, 1.0, 0.0), in_p)(p)
+
+
+@_cosine_part.defjvp
+def _(primals: _Pair, tangents: _Pair, *, in_p: int = 0) -> _Pair:
+    (kc, p), (dkc, dp) = primals, tangents
+
+    def in_kc(p: Number) -> Number:  # by partial fractions
+        return (_by_steps(kc, p, 0.0, p) - _regular(kc, 1.0, 1.0, 0.0)) / (kc - p / kc)
+
+    change = _in_p(in_kc, in_p)(p) * dkc + _cosine_part(kc, p, in_p=in_p + 1) * dp
+    return _cosine_part(kc, p, in_p=in_p), change
+
+
+def _in_p(function: Callable[..., Number], order: int) -> Callable[..., Number]:
+    for _ in range(order):
+        function = lw.grad(function)
+    return function
+
+
+def _by_steps(kc: Number, p: Number, c: Number, s: Number) -> Number:
     b = abs(kc)
     if p > 0:
         r = xp.sqrt(p)
-        first, w = c, s / r
     else:
         # The principal value is an ordinary integral, whose p is (kc**2 - p) / (1 - p).
-        gap = 1 - p
         size = lw.stop_gradient(max(b, xp.sqrt(-p)))
-        r = size * xp.sqrt(((b / size) ** 2 - p / size / size) / gap)
-        first, w = (c - s) / gap, c * (b / r) * (b / gap) - s / r / gap
-    # The steps pass through s / p, which can overflow where the integral does not.
-    shrink, factor = (2.0**-200, 2.0**199 * xp.pi) if r < 1e-120 else (1.0, xp.pi / 2)
-    first, w = first * shrink, w * shrink
+        r = size * xp.sqrt(((b / size) ** 2 - p / size / size) / (1 - p))
+    factor = xp.pi / 2
+    if abs(s) > 1e270 * r * r:
+        # The steps pass through s / r**2, which can overflow where the integral does not.
+        excess = xp.frexp(lw.stop_gradient(s))[1] - 2 * xp.frexp(lw.stop_gradient(r))[1]
+        shrink = xp.ldexp(1.0, 890 - min(max(excess, 890), 1900))
+        factor, c, s = factor / shrink, c * shrink, s * shrink
+    if p > 0:
+        w = s / r
+    else:
+        gap = 1 - p
+        c, w = (c - s) / gap, c * (b / r) * (b / gap) - s / r / gap
     if b > 1e20:
         # Integrating from the other end inverts kc and p, and keeps the products in range.
-        factor, b, r, first, w = factor / b, 1 / b, 1 / r, w / r, first / r
-    value = factor * _means(max(b, 5e-324), r, first, w)
-    if 0 < abs(kc) < xp.inf and 0 < abs(p) < xp.inf:
-        return value
+        factor, c, w = (factor, c / b, w / b) if factor > 2 else (factor / b, c, w)
+        b, r, c, w = 1 / b, 1 / r, w / r, c / r
+    return factor * _means(max(b, 5e-324), r, c, w)
 
+
+def _at_edge(value: Number, kc: Number, p: Number, c: Number, s: Number) -> Number:
     if xp.isnan(kc) or xp.isnan(p) or xp.isnan(c) or xp.isnan(s):
         return undefined(kc, p, c, s)
     if kc == 0 and p == 0:

@@ -5,8 +5,8 @@ product of two neither overflows nor vanishes.
 
 Derivatives are those of the steps. A step divides the arguments' differences by four, but the loops
 watch `reach`, the largest argument divided likewise. So the closing series is as good for all
-arguments nearby, and hence in its derivatives, even if the given ones are equal. Those can overflow
-or vanish on the way where arguments lie beyond 1e-100 and 1e100.
+arguments nearby, and hence in its derivatives, even if the given ones are equal. Those vanish on
+the way for huge arguments, which callers must scale down, and may overflow for tiny ones.
 """
 
 import loopwise as lw

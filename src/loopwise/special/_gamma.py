@@ -8,12 +8,14 @@ from loopwise import xp
 from loopwise.special._gamma_tails import alternating, tail, tail_and_weight
 from loopwise.special._normal import ndtri
 from loopwise.special._polynomials import horner
+from loopwise.special._singular import pole, without_slopes
 from loopwise.special._stirling import lgamma1p
 from loopwise.special._wrapping import Number, in_float64, public
 
 _MOST_STEPS = 40
 _HUGE = 1e8
 _LIFT = 256.0
+_FAINT = 1e-300  # below this tail, the density may have lost digits to underflow
 
 
 @public
@@ -36,8 +38,9 @@ def gammaincc(a: Number, x: Number) -> Number:
 def gammaincinv(a: Number, y: Number) -> Number:
     """The `x` for which `gammainc(a, x)` is `y`, for `a > 0` and `0 <= y <= 1`.
 
-    Derivatives are those of the exact solution. For `a < 1` the relative error grows as `1 / a`, as
-    does the effect of rounding `y`, up to about 1e-13.
+    Derivatives are those of the exact solution. They may be NaN for `y` under 1e-300, and are NaN
+    in `a` at `y = 1`. For `a < 1` the relative error grows as `1 / a`, as does the effect of
+    rounding `y`, up to about 1e-13.
     """
     return in_float64(_inverse, a, y)
 
@@ -50,7 +53,10 @@ def _inverse(a: Number, y: Number) -> Number:
         return _small_root(a, y)
     if _HUGE < a < math.inf and 0 < y < 1:
         return _nearly_normal(a, ndtri(y))
-    return _solve(a, y, least)
+    if y == 1 and a >= 0:
+        return without_slopes(pole(1 - y), a)
+    x = _solve(a, y, least)
+    return without_slopes(x, a, y) if 0 < y < _FAINT or xp.isnan(x) else x
 
 
 def _small_root(a: Number, y: Number) -> Number:
@@ -81,12 +87,15 @@ def _nearly_normal(a: Number, z: Number) -> Number:
     return a + (z * deviation + horner(1 / deviation, terms))
 
 
-@lw.implicit(lambda x, a, y, least: tail(a, x) - y)
+def _excess(x: Number, a: Number, y: Number, least: Number) -> Number:
+    """Relative to `y`, since higher derivatives divide by powers of its slope."""
+    return (tail(a, x) - y) * lw.stop_gradient(1 / y if y > _FAINT else 1.0)
+
+
+@lw.implicit(_excess)
 def _solve(a: Number, y: Number, least: Number) -> Number:
     if not (0 < a < math.inf and 0 < y < 1):
-        if not (a >= 0 and 0 <= y <= 1):
-            return math.nan
-        return 0.0 if y == 0 else math.inf if y == 1 else math.nan
+        return 0.0 if y == 0 and a >= 0 else math.nan
     x = _estimate(a, y, least)
     upper = y > 0.5
     lift = _LIFT if y < 1e-200 else 0.0

@@ -7,48 +7,20 @@ from typing import Any
 
 import loopwise as lw
 from loopwise import xp
-from loopwise.special._gamma_coefficients import LN2
-from loopwise.special._pairs import exact_sum
-from loopwise.special._polynomials import polynomial
+from loopwise.special._pairs import deviance, exact_sum
 from loopwise.special._stirling import lgamma1p, stirling_correction
 from loopwise.special._wrapping import Number
-
-_ATANH = tuple(2 / (2 * k + 5) for k in range(11))
-
-
-def _head(x: Number) -> Number:
-    """The first 17 bits, so that a product of three is exact (Veltkamp's splitting)."""
-    scaled = x * 2.0**36 + x  # the product is exact, so fusing it changes nothing
-    return scaled - (scaled - x)
 
 
 def log_peak(a: Number, x: Number) -> tuple[Number, Number]:
     """`a log(x / a) + a - x` as `high + low`, for `a >= 1`. Not to be differentiated.
 
-    Rounded to one float, it would cost the far tails three digits. With `y = x / 2**k` near `a`
-    and `s = (y - a) / (y + a)`, it is `(y - x) - s (y - a) + a (k log(2) + 2 atanh(s) - 2 s)`.
+    Rounded to one float, it would cost the far tails three digits.
     """
-    ratio = x / a
-    k = xp.frexp(ratio * math.sqrt(0.5))[1]
-    y = xp.ldexp(x, -k)
-    gap, inverse = y - a, 1 / (y + a)
-    s, a_head, gap_head = _head(gap * inverse), _head(a), _head(gap)
-    s_low = ((gap - 2 * s * a_head) - s * gap_head) - s * (2 * (a - a_head) + (gap - gap_head))
-    s_low *= inverse
-
-    whole, cube, square = k * LN2[0], 2 * s * s * s, (s + s_low) ** 2
-    rest = _head(whole + cube * (1 / 3))
-    rest_low = (3 * (whole - rest) + cube) * (1 / 3) + (k * LN2[1] + 2 * s * s_low * (s + s_low))
-    rest_low += (s + s_low) * square * square * polynomial(square, _ATANH)
-
-    high, first = exact_sum(y, -x)
-    high, second = exact_sum(high, a_head * rest)
-    high, third = exact_sum(high, -s * gap_head)
-    low = (a - a_head) * rest - s * (gap - gap_head) - s_low * gap + (first + second + third)
-    high, low = exact_sum(high, low + a * rest_low)
-    if not (high > -2000 and ratio > 0):  # the steps above may have overflowed
-        high, low = 0.0 if x == a else -2000.0, 0.0
-    return high, low
+    high, low = deviance(a, (x, 0.0), exact_sum(x, -a))
+    if not (high < 2000 and x / a > 0):  # the steps may have overflowed
+        high, low = 0.0 if x == a else 2000.0, 0.0
+    return -high, -low
 
 
 @lw.custom_jvp

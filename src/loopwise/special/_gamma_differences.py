@@ -4,9 +4,8 @@ import math
 
 import loopwise as lw
 from loopwise import xp
-from loopwise.special._gamma_coefficients import BERNOULLI
 from loopwise.special._polynomials import Coefficients
-from loopwise.special._stirling import log1pmx, polygamma
+from loopwise.special._stirling import asymptotic_series, log1pmx, polygamma
 from loopwise.special._wrapping import Number
 
 Two = tuple[Number, Number]
@@ -57,11 +56,8 @@ def _(primals: Two, tangents: Two, *, order: int = 0) -> Two:
 
 
 def _stirling_series(order: int) -> Coefficients:
-    """A derivative of Stirling's correction (DLMF 5.11.1) in powers of 1 / z, but for its sign."""
-    series = [0.0] * order
-    for k, number in enumerate(BERNOULLI):
-        series += [0.0, number * (math.factorial(2 * k + order) / math.factorial(2 * k + 2))]
-    return tuple(series)
+    """`asymptotic_series` in powers of 1 / z, from the constant term up."""
+    return (0.0,) * order + tuple([x for term in asymptotic_series(order) for x in (0.0, term)])
 
 
 def _fall(z: Number, step: Number, coefficients: Coefficients) -> Number:

@@ -4,10 +4,12 @@ import loopwise as lw
 from loopwise import xp
 from loopwise.special._complete import first_kind, second_kind
 from loopwise.special._duplication import rc_principal, rf_and_rd, rf_and_rj
-from loopwise.special._singular import undefined
+from loopwise.special._singular import undefined, without_slopes
 from loopwise.special._wrapping import Number, in_float64, public
 
 _Pair = tuple[Number, Number]
+
+_LARGE = 1e40  # beyond this, the derivatives of the steps may underflow
 
 
 @public
@@ -29,7 +31,8 @@ def el3(x: Number, kc: Number, p: Number) -> Number:
     It is the integral over t from 0 to atan(x), with C = cos(t)**2 and S = sin(t)**2, of
     `1 / ((C + p*S) * sqrt(C + kc**2 * S))`, and its principal value for `1 + p * x**2` < 0.
     It is NaN where squares leave the range of floats: for a finite `abs(kc)` over 1e150, and for
-    some `abs(x)` over 1e140 with `kc**2 / max(p, 1)` under 1e-300.
+    some `abs(x)` over 1e140 with `kc**2 / max(p, 1)` under 1e-300. If `kc` or `p` is over 1e40 in
+    size, all its derivatives are NaN but the first in `x`. If `x` is, so are higher ones in `x`.
     """
     return in_float64(_third, x, kc, p)
 
@@ -54,7 +57,7 @@ def _(primals: _Pair, tangents: _Pair) -> _Pair:
     slope = s * rf_and_rd(c, 1.0, delta, s * s / 6)[1]
     if quarters != 0:
         slope -= quarters * lw.grad(first_kind)(1 - m)
-    return _first(phi, m), 1 / delta * dphi + (0.0 if m == -xp.inf else slope) * dm
+    return _first(phi, m), 1 / delta * dphi + _in_m(slope, phi, m) * dm
 
 
 @lw.custom_jvp
@@ -80,7 +83,14 @@ def _(primals: _Pair, tangents: _Pair) -> _Pair:
     slope = -s * rf_and_rd(c, delta, 1.0, s * s / 6)[1]
     if quarters != 0:
         slope -= quarters * lw.grad(second_kind)(1 - m)
-    return _second(phi, m), delta * dphi + (0.0 if m == -xp.inf else slope) * dm
+    return _second(phi, m), delta * dphi + _in_m(slope, phi, m) * dm
+
+
+def _in_m(slope: Number, phi: Number, m: Number) -> Number:
+    if m == -xp.inf:
+        return 0.0 * phi
+    # Many turns would bring a complete integral's derivative back from underflow.
+    return undefined(phi, m) if m < -_LARGE and abs(phi) > _LARGE else slope
 
 
 def _reduced(phi: Number, m: Number) -> tuple[Number, Number, Number, Number]:
@@ -105,7 +115,9 @@ def _(primals: tuple[Number, ...], tangents: tuple[Number, ...]) -> _Pair:
     _, change = lw.jvp(lambda kc, p: _third_by_steps(x, kc, p), (kc, p), tangents[1:])
     s, c = _sine_and_cosine(x)
     r, is_past_pole = _root(c, s, p)
-    slope = (c / r) ** 2 / xp.hypot(c, kc * s)
+    slope = c / r / xp.hypot(c, kc * s) * (c / r)
+    if max(abs(x), abs(kc), abs(p)) > _LARGE:
+        slope = without_slopes(slope, x, kc, p)
     return _third(x, kc, p), change + (-slope if is_past_pole else slope) * tangents[0]
 
 
@@ -123,21 +135,23 @@ def _third_by_steps(x: Number, kc: Number, p: Number) -> Number:
         return x * xp.inf
 
     # Outside [0, 1], DLMF 19.21.12 exchanges p for a q with which R_F and R_J do not cancel.
-    if p < 0:
-        q, of_rf, weight = (kc * kc - p) / (1 - p), 0.0, (kc * kc - 1) / (1 - p)
-    elif p > 1:
-        q, of_rf, weight = kc * kc / p, 1 / p, (p - 1) / p * (kc * kc / p)
-    else:
+    # A small x needs no exchange, whose terms' derivatives in p would cancel.
+    is_direct = 0 <= p <= 1 or abs(p) * s * s < c * c / 4
+    if is_direct:
         q, of_rf, weight = p, 1.0, 1 - p
-    if c < 1e-140 and q < 1e-300 and kc != 0 and not 0 <= p <= 1:
+    elif p < 0:
+        q, of_rf, weight = (kc * kc - p) / (1 - p), 0.0, (kc * kc - 1) / (1 - p)
+    else:
+        q, of_rf, weight = kc * kc / p, 1 / p, (p - 1) / p * (kc * kc / p)
+    if c < 1e-140 and q < 1e-300 and kc != 0 and not is_direct:
         return undefined(x, kc, p)  # q has underflowed, and c**2 does not hide that
     other, _ = _root(c, s, q)
     rf, rj = rf_and_rj(c, delta, 1.0, other, weight * s * s / 3)
     total = of_rf * rf + rj
-    if not 0 <= p <= 1:
+    if not is_direct:
         u, of_rc = (c * delta, 1.0) if p < 0 else (delta, (p - 1) / p * c)
         total += of_rc * rc_principal(u, r * other, is_past_pole)
-    return s * total
+    return without_slopes(s * total, kc, p) if max(abs(kc), abs(p)) > _LARGE else s * total
 
 
 def _sine_and_cosine(tangent: Number) -> _Pair:

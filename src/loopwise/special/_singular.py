@@ -10,6 +10,21 @@ def undefined(*arguments: Number) -> Number:
     return xp.sqrt(sum(arguments, xp.nan))
 
 
+def without_slopes(value: Number, *arguments: Number) -> Number:
+    """The value, with NaN for its derivatives in those arguments."""
+    return value - _no_slope(sum(arguments))
+
+
+@lw.custom_jvp
+def _no_slope(x: Number) -> Number:
+    return xp.zeros_like(x)
+
+
+@_no_slope.defjvp
+def _(primals: tuple[Number], tangents: tuple[Number]) -> tuple[Number, Number]:
+    return _no_slope(*primals), undefined(*primals) * tangents[0]
+
+
 def pole(x: Number) -> Number:
     """Infinity at a zero of either sign, and 0 at infinity."""
     return 1 / (x + 0.0)

@@ -8,7 +8,7 @@ import math
 import loopwise as lw
 from loopwise import xp
 from loopwise.special import _gamma_coefficients as fits
-from loopwise.special._polynomials import horner, polynomial
+from loopwise.special._polynomials import Coefficients, horner, polynomial
 from loopwise.special._wrapping import Number
 
 LOG_SQRT_TWO_PI = 0.9189385332046728
@@ -80,14 +80,19 @@ def _asymptotic_lead(x: Number, order: int) -> Number:
     return -float(math.factorial(order - 2)) * (-t) ** (order - 1) * (1 + (order - 1) / 2 * t)
 
 
+def asymptotic_series(order: int) -> Coefficients:
+    """DLMF 5.11.1, differentiated term by term, in powers of `x**-2` and but for its sign."""
+    return tuple(
+        [
+            number * (math.factorial(2 * k + order) / math.factorial(2 * k + 2))
+            for k, number in enumerate(fits.BERNOULLI)
+        ]
+    )
+
+
 def _asymptotic_correction(x: Number, order: int) -> Number:
-    """DLMF 5.11.1, differentiated term by term."""
-    series = [
-        number * (math.factorial(2 * k + order) / math.factorial(2 * k + 2))
-        for k, number in enumerate(fits.BERNOULLI)
-    ]
     t = 1 / x
-    return t * (-t) ** order * horner(t * t, tuple(series))
+    return t * (-t) ** order * horner(t * t, asymptotic_series(order))
 
 
 @lw.custom_jvp
