@@ -10,13 +10,15 @@ from pathlib import Path
 import mpmath as mp
 from mpmath import mpf
 
-from minimax import Target, fit, round_to
+from fit_tables import entry, relative
+from minimax import round_to
 
 OUTPUT = Path(__file__).parents[1] / "src" / "loopwise" / "special" / "_gamma_coefficients.py"
 
 HEADER = '''"""Constants of the gamma family, written by tools/derive_gamma_coefficients.py.
 
-Polynomials run from the constant term up. Split constants are the sums of their parts.
+Polynomials run from the constant term up. A pair of them is a numerator and a denominator.
+Split constants are the sums of their parts.
 """
 '''
 
@@ -51,16 +53,7 @@ def temme(count: int) -> list[Fraction]:
 
 
 def table(name: str, meaning: str, values: Iterable[mpf | Fraction | float]) -> str:
-    comment = [f"# {meaning}"] if meaning else []
-    return "\n".join([*comment, f"{name} = (", *(f"    {float(v)!r}," for v in values), ")"])
-
-
-def rational(name: str, meaning: str, target: Target, degree: int, bits: int = 53) -> str:
-    result = fit(target, bits, degree + 1, poles=degree)
-    note = f"{meaning}; error 2**{float(mp.log(result.error, 2)):.1f}"
-    return "\n".join(
-        [table(f"{name}_P", note, result.numerator), table(f"{name}_Q", "", result.denominator)]
-    )
+    return "\n".join([f"# {meaning}", f"{name} = (", *(f"    {float(v)!r}," for v in values), ")"])
 
 
 def split(name: str, meaning: str, value: mpf, bits: int) -> str:
@@ -71,24 +64,27 @@ def split(name: str, meaning: str, value: mpf, bits: int) -> str:
 def tables() -> Iterator[str]:
     yield table("BERNOULLI", "B(2), B(4), ...", [mp.bernoulli(2 * k) for k in range(1, 15)])
     yield split("LN2", "log(2), whose first part times an exponent is exact", mp.ln2, 40)
-    yield rational(
+    yield entry(
         "STIRLING",
         "x times the correction to Stirling's formula, in 1 / x, for x >= 1",
-        Target(stirling, 0, 1, lambda t: 1 / stirling(t)),
+        relative(stirling, 0, 1),
+        9,
         8,
     )
-    yield rational(
+    yield entry(
         "LGAMMA1P",
         "lgamma(1 + a) / (a (a - 1)), for -1/2 <= a <= 3/2",
-        Target(lgamma1p, -0.5, 1.5, lambda a: 1 / lgamma1p(a)),
+        relative(lgamma1p, -0.5, 1.5),
+        9,
         8,
     )
     for suffix, bits, degree in (("32", 24, 3), ("64", 53, 8)):
         yield split(f"ROOT{suffix}", "The positive zero of digamma", ROOT, bits)
-        yield rational(
+        yield entry(
             f"DIGAMMA{suffix}",
             "(digamma(x) - log((x + 1) / (root + 1))) x / (x - root), in 1 / (x + 1)",
-            Target(digamma, 0, 1, lambda t: 1 / digamma(t)),
+            relative(digamma, 0, 1),
+            degree + 1,
             degree,
             bits,
         )

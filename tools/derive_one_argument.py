@@ -3,14 +3,14 @@
 Run `python tools/derive_one_argument.py` after changing a fit.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import mpmath as mp
 from mpmath import mpf
 
-from derive_coefficients import error_note, round_to, tuple_lines
-from minimax import Target, fit
+from fit_tables import entry, relative
+from minimax import Target, round_to
 
 OUTPUT = Path(__file__).parents[1] / "src" / "loopwise" / "special" / "_fits.py"
 HEADER = '''"""Fits for the functions of one argument, written by tools/derive_one_argument.py.
@@ -21,10 +21,6 @@ A pair is a numerator and a denominator. The error beside each is relative, in e
 ERFCX_CENTRE = 4.0
 ERFINV_SEAM, ERFINV_FAR_SEAM = 6.25, 49.0
 LAMBERT_SEAM = 0.9
-
-
-def relative(function: Callable[[mpf], mpf], lower: float, upper: float) -> Target:
-    return Target(function, lower, upper, lambda x: 1 / function(x))
 
 
 def scaled_erfcx(t: mpf) -> mpf:
@@ -40,14 +36,6 @@ def erfinv_over_x(w: mpf) -> mpf:
 
 def lambert(p: mpf) -> mpf:
     return mp.lambertw((p * p / 2 - 1) / mp.e, 0 if p > 0 else -1).real
-
-
-def entry(name: str, meaning: str, target: Target, terms: int, poles: int = 0) -> str:
-    result = fit(target, 53, terms, poles)
-    lines = tuple_lines("", result.numerator, error_note(result.error))
-    if poles:
-        lines = ["(", *(f"    {x}" for x in lines + tuple_lines("", result.denominator)), "),"]
-    return "\n".join([f"# {meaning}", f"{name} = {lines[0]}", *lines[1:-1], ")"])
 
 
 def entries() -> Iterator[str]:

@@ -13,6 +13,7 @@ from loopwise import special
 from . import accuracy
 
 INF, NAN = np.inf, np.nan
+long = pytest.mark.skipif(accuracy.SAMPLES <= 20, reason="takes seconds to trace")
 
 
 def partial(name, *arguments):
@@ -43,12 +44,12 @@ def exact_partial(name, point, arguments):
         ("elliprg", [0, 0], [(1e161, 2e160, 1e160)]),
         ("cel", [0], [(1e-12, 1, 1, 0), (-1e-9, -3, 2, 1e-20), (1, 1e16, 1, 0), (2, 1e-20, 1, 0)]),
         ("cel", [1], [(0.5, 1e-20, 1, 0), (1e-9, 2, 1, 0)]),
-        ("cel", [1, 0], [(1e-9, 2, 1, 0), (0.5, 1e-20, 1, 0)]),
+        pytest.param("cel", [1, 0], [(1e-9, 2, 1, 0), (0.5, 1e-20, 1, 0)], marks=long),
         ("el3", [2], [(1e-9, 0.5, 7), (1e-9, 2, -3)]),
         ("el3", [0, 0], [(0.3, 2, 0.5), (3, 0.2, -1), (1e6, 3, 4)]),
         ("el3", [0, 1], [(0.3, 2, 0.5), (3, 0.2, -1)]),
         ("betainc", [0], [(2, 0.75, 1 - 2**-50)]),
-        ("betainc", [1, 1], [(1e-3, 27, 1e-200)]),
+        pytest.param("betainc", [1, 1], [(1e-3, 27, 1e-200)], marks=long),
     ],
 )
 def test_against_differences(name, arguments, points):
@@ -78,6 +79,7 @@ def test_what_is_not_known_is_nan(name, arguments, point, expected):
     np.testing.assert_allclose(partial(name, *arguments)(*np.array(point, float)), expected, 1e-14)
 
 
+@long
 def test_curvature_of_gammaincinv_in_a_far_tail():
     slope, step = partial("gammaincinv", 0), 1e-3
     expected = (slope(300 + step, 1e-200) - slope(300 - step, 1e-200)) / (2 * step)

@@ -44,7 +44,7 @@ def _(primals: tuple[Number], tangents: tuple[Number], *, order: int = 0) -> tup
 def lgamma1p(a: Number) -> Number:
     """`lgamma(1 + a)`."""
     if -0.5 <= a <= 1.5:
-        return a * (a - 1) * horner(a, fits.LGAMMA1P_P) / horner(a, fits.LGAMMA1P_Q)
+        return a * (a - 1) * horner(a, fits.LGAMMA1P[0]) / horner(a, fits.LGAMMA1P[1])
     return xp.lgamma(1 + a)
 
 
@@ -60,7 +60,7 @@ def stirling_correction(x: Number, *, order: int = 0) -> Number:
         if x < 1:
             return lgamma1p(x) - (x + 0.5) * xp.log(x) + (x - LOG_SQRT_TWO_PI)
         t = 1 / x
-        return t * polynomial(t, fits.STIRLING_P) / polynomial(t, fits.STIRLING_Q)
+        return t * polynomial(t, fits.STIRLING[0]) / polynomial(t, fits.STIRLING[1])
     if x >= _ASYMPTOTIC + order:
         return _asymptotic_correction(x, order)
     return polygamma(x, order=order - 1) - _asymptotic_lead(x, order)
@@ -109,9 +109,7 @@ def _(primals: tuple[Number], tangents: tuple[Number], *, order: int = 0) -> tup
 def _digamma(x: Number) -> Number:
     """A sum of two terms that both have the sign of the distance from the zero."""
     (root, root_low), above, below = (
-        (fits.ROOT32, fits.DIGAMMA32_P, fits.DIGAMMA32_Q)
-        if xp.finfo(x).bits == 32
-        else (fits.ROOT64, fits.DIGAMMA64_P, fits.DIGAMMA64_Q)
+        (fits.ROOT32, *fits.DIGAMMA32) if xp.finfo(x).bits == 32 else (fits.ROOT64, *fits.DIGAMMA64)
     )
     distance = (x - root) - root_low
     # Reversed, the polynomials take x + 1 itself, which saves a division but could overflow.
