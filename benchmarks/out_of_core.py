@@ -8,7 +8,7 @@ import numpy as np
 import loopwise as lw
 from benchmarks import kernels, measure, memory, report
 
-SIZE, CHUNK, IN_MEMORY_SIZE = 10**9, 4_000_000, 40_000_000
+SIZE, CHUNK, IN_MEMORY_SIZE = 10**9, 8_000_000, 48_000_000
 RANGES = 2 * math.pi, 0.95  # of the mean anomaly and the eccentricity
 ROUNDS = 2
 RATE_TARGET, MEMORY_TARGET_GB = 0.7, 1

@@ -56,10 +56,11 @@ def test_import_is_light(tmp_path):
     import loopwise
     print(*sorted({name.partition(".")[0] for name in sys.modules}))
     """
-    assert not {"torch", "jax", "scipy", "numba", "mpmath"} & set(
+    assert not {"torch", "jax", "scipy", "numba", "mpmath", "dask", "pandas", "xarray"} & set(
         run_script(tmp_path, script).split()
     )
 
 
 def test_only_the_documented_names_are_public():
-    assert {name for name in vars(lw) if name[0] != "_"} == set(lw.__all__)
+    imported_apart = {"special", "solve"}
+    assert {name for name in vars(lw) if name[0] != "_"} - imported_apart == set(lw.__all__)
