@@ -46,7 +46,7 @@ def _lambertw(x: Number, k: Number) -> Number:
     if k != 0 and not is_lower:
         return -math.inf if x == 0 else math.nan
     square = 2 * math.e * ((x + RECIPROCAL_E[0]) + RECIPROCAL_E[1])
-    if square <= LAMBERT_SEAM**2:
+    if square <= (0.3 if is_lower else LAMBERT_SEAM**2):  # at a negative p, the terms cancel
         p = -xp.sqrt(square) if is_lower else xp.sqrt(square)
         return p * rational(p, LAMBERT) - 1
     if x == 0 or (x == math.inf and not is_lower):
@@ -55,7 +55,7 @@ def _lambertw(x: Number, k: Number) -> Number:
     if is_lower:
         first = xp.log(-x)
         second = xp.log(-first)
-        w = first - second + second / first
+        w = first - second * (1 - 1 / first + (1 - second / 2) / (first * first))
         if first < -600:  # so that x / w is no subnormal
             shift, scaled = 64 * math.log(2), 2.0**64 * x
     else:  # Winitzki's guess, in *Uniform approximations for transcendental functions*
