@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -10,6 +11,9 @@ def _isolated_and_verified(tmp_path_factory):
     """No test touches the user's cache, and every pass's output is verified."""
     os.environ["LOOPWISE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     verifier.after_every_pass = True
+    # The collector would otherwise walk all that torch, JAX and Dask hold, over and over.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(params=["native", "numpy"])

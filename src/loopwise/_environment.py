@@ -180,14 +180,13 @@ def look_up(table: Mapping[Any, Implementation], op: object) -> Implementation |
 def standard_implementation(op: object) -> Implementation | None:
     """loopwise's own version of a function from `math`, NumPy, SciPy, torch or the builtins."""
     # Whoever holds one of torch's or SciPy's has imported it, which nobody else should pay for.
-    name = getattr(op, "__name__", None)
     if str(getattr(op, "__module__", "")).partition(".")[0] == "torch":
-        module = "loopwise._hosts.torch.spellings"
-    elif isinstance(name, str) and getattr(sys.modules.get("scipy.special"), name, None) is op:
-        module = "loopwise._syntax.scipy_spellings"
-    else:
-        module = "loopwise._syntax.registry"
-    return look_up(_standard_registry(module), op)
+        return look_up(_standard_registry("loopwise._hosts.torch.spellings"), op)
+    found = look_up(_standard_registry("loopwise._syntax.registry"), op)
+    scipy = sys.modules.get("scipy.special")
+    if not found and scipy and vars(scipy).get(str(getattr(op, "__name__", ""))) is op:
+        return look_up(_standard_registry("loopwise._syntax.scipy_spellings"), op)
+    return found
 
 
 @functools.cache

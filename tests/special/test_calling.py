@@ -46,6 +46,10 @@ def test_scipys_elementary_functions_on_traced_arrays():
     np.testing.assert_allclose(lw.jit(f)(x), f(x), 1e-14)
 
 
+def test_a_function_that_scipy_takes_from_numpy_is_still_known():
+    assert lw.elementwise(lambda x: scipy.special.sinc(x))(0.5) == pytest.approx(2 / np.pi)
+
+
 def test_scipys_other_functions_are_named():
     with pytest.raises(lw.TraceError, match=r"(?s)j0.*register"):
         lw.elementwise(lambda x: scipy.special.j0(x))([1.0])
