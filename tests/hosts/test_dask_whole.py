@@ -425,3 +425,32 @@ def test_xp_casts_lazily_to_what_is_never_computed_with(watch):
     assert not watch.graph_sizes
     expected = V.astype(half), V.astype(half), np.ones_like(V, half), V + 0j
     assert_close([*results, as_complex], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "rest"),
+    [
+        ("reshape", [(16,)]),
+        ("take", [[0, 3], 0]),
+        ("expand_dims", [1]),
+        ("matmul", [da.eye(4, chunks=2)]),
+    ],
+)
+def test_xp_keeps_masks_that_dask_does_not_declare(name, rest):
+    def masked(block):
+        return np.ma.masked_array(block, np.eye(2))
+
+    x = da.ones((4, 4), chunks=2).map_blocks(masked, meta=np.empty((0, 0)))
+    found, expected = (getattr(space, name)(x, *rest).compute() for space in (xp, np))
+    assert found.mask.any() and found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, bool])
+def test_xp_follows_numpy_where_dask_does_not(dtype):
+    a = (np.arange(16).reshape(4, 4) % 3 * 50).astype(dtype)
+    for f in (
+        lambda x: xp.matmul(x, x),
+        lambda x: xp.take(x, np.array([7, 14])),
+        lambda x: xp.take(x[0], np.array([True, False, True, True])),
+    ):
+        np.testing.assert_array_equal(f(da.from_array(a, 2)).compute(), f(a), strict=True)

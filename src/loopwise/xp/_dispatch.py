@@ -114,7 +114,7 @@ def dispatched(
         if foreign := [*filter(hosts.host_of, leaves)]:
             if in_dask and follows_numpy(foreign) and all(x.size for x in foreign):
                 args, kwargs = structure.build(map(without_empty_chunks, leaves))
-                with contextlib.suppress(TypeError, ValueError):
+                with contextlib.suppress(TypeError, ValueError, NotImplementedError):
                     return in_dask(*args, **kwargs)
             # The text tells apart values that are equal, such as 1 and 1.0, or 0.0 and -0.0.
             static = tuple(None if _is_data(leaf) else (repr(leaf), leaf) for leaf in leaves)

@@ -70,16 +70,34 @@ def _asarray(x: Any, /, dtype: Any = None, *, copy: bool | None = None, device: 
     return _astype(x, dtype)
 
 
+def _take(x: Any, indices: Any, /, axis: Any = None) -> Any:
+    """Dask's would take rows for want of an axis, and bools for a mask."""
+    if hosts.host_of(indices) or np.asarray(indices).dtype.kind not in "iu":
+        raise TypeError("only integers that are at hand are left to Dask")
+    return np.take(x.ravel(), indices, 0) if axis is None else np.take(x, indices, axis)
+
+
+def _matmul(x1: Any, x2: Any, /) -> Any:
+    """Dask's widens small integers and bools."""
+    product: Any = np.matmul(x1, x2)
+    dtypes = (x.dtype if hosts.host_of(x) else np.asarray(x).dtype for x in (x1, x2))
+    return product.astype(np.result_type(*dtypes))
+
+
 _AS_IN_NUMPY = (
     *("sum", "prod", "mean", "max", "min", "any", "all", "count_nonzero", "where"),
     *("concat", "stack", "flip", "roll", "permute_dims", "moveaxis", "squeeze", "broadcast_to"),
+    *("reshape", "trace", "tril", "triu", "broadcast_arrays"),
     *("zeros_like", "ones_like", "empty_like", "full_like"),
 )
-# Each raises `TypeError` or `ValueError` for arguments that Dask does not take.
+# Each raises `TypeError`, `ValueError` or `NotImplementedError` for what Dask does not take.
 IN_DASK: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY},
     **{name: functools.partial(_spread, getattr(np, name)) for name in ("var", "std")},
     **{name: functools.partial(_first, getattr(np, name)) for name in ("argmax", "argmin")},
+    "expand_dims": lambda x, /, axis=0: np.expand_dims(x, axis),
+    "take": _take,
+    "matmul": _matmul,
     "astype": _astype,
     "asarray": _asarray,
 }
