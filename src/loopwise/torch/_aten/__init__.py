@@ -1,0 +1,5 @@
+"""ATen's operators, written with `xp`. Importing a module adds its entries to the table."""
+
+from loopwise.torch._aten.table import TABLE
+
+__all__ = ["TABLE"]
