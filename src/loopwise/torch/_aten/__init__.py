@@ -1,5 +1,11 @@
 """ATen's operators, written with `xp`. Importing a module adds its entries to the table."""
 
+from loopwise.torch._aten import (  # noqa: F401
+    activations,
+    pointwise,
+    products,
+    reductions,
+)
 from loopwise.torch._aten.table import TABLE
 
 __all__ = ["TABLE"]

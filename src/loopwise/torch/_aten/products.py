@@ -1,0 +1,47 @@
+"""Products of vectors and matrices, and distances between rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loopwise import xp
+from loopwise.torch._aten.entrywise import known
+from loopwise.torch._aten.pointwise import scaled
+from loopwise.torch._aten.reductions import norm
+from loopwise.torch._aten.table import aten, implements
+
+implements(aten.mm.default, aten.bmm.default, aten.mv, aten.dot, aten.vdot)(lambda a, b: a @ b)
+
+
+def _added(product: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def entry(x: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+        """With a `beta` of 0, not even a NaN of `x` counts."""
+        term = scaled(product(a, b), alpha)
+        if known(beta) is None:
+            return term + xp.where(beta == 0, 0, x * beta)
+        return term + scaled(x, beta) if known(beta) else term
+
+    return entry
+
+
+_STACKED = aten.addmm.default, aten.baddbmm.default, aten.addmv
+implements(*_STACKED, promotes=True)(_added(xp.matmul))
+implements(aten.addbmm, promotes=True)(_added(lambda a, b: xp.sum(a @ b, axis=0)))
+implements(aten.addr, promotes=True)(_added(xp.linalg.outer))
+
+
+@implements(aten.linalg_cross)
+def _cross(a: Any, b: Any, *, dim: int) -> Any:
+    return xp.linalg.cross(a, b, axis=dim)
+
+
+@implements(aten._cdist_forward)
+def _cdist(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
+    return norm(a[..., :, None, :] - b[..., None, :, :], p, -1)
+
+
+@implements(aten._pdist_forward)
+def _pdist(x: Any, p: float) -> Any:
+    first, second = (xp.take(x, rows, axis=0) for rows in np.triu_indices(len(x), 1))
+    return norm(first - second, p, -1)
