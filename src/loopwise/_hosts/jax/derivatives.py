@@ -21,7 +21,7 @@ def jvp(
 ) -> tuple[list[Any], list[Any]]:
     """The tangents come from a call of their own, which is linear, so JAX can transpose it."""
     outputs = bind(kernel, primals, dtypes, primal_count)
-    moving = tuple(n for n, tangent in enumerate(tangents) if _counts(tangent))
+    moving = tuple(n for n, tangent in enumerate(tangents) if counts(tangent))
     floats = [n for n, dtype in enumerate(dtypes) if dtype.kind == "f"]
     changes = [ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
     if moving and floats:
@@ -46,7 +46,7 @@ def transpose(
         raise TypeError(
             f"{kernel.name} is not known to be linear, so it cannot be transposed; use jax.vjp"
         )
-    weighted = tuple(n for n, cotangent in enumerate(cotangents) if _counts(cotangent))
+    weighted = tuple(n for n, cotangent in enumerate(cotangents) if counts(cotangent))
     gradients: list[Any] = [None] * len(operands)
     if weighted:
         inputs = [ad.zeros_like_aval(x.aval) if n in linear else x for n, x in enumerate(operands)]
@@ -58,5 +58,5 @@ def transpose(
     return gradients
 
 
-def _counts(change: Any) -> bool:
+def counts(change: Any) -> bool:
     return type(change) is not ad.Zero and jax.typeof(change).dtype != jax.dtypes.float0

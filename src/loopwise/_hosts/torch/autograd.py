@@ -34,7 +34,7 @@ def has_derivative(tensor: Tensor) -> bool:
     )
 
 
-def _given(tensors: Sequence[Tensor | None]) -> dict[int, Tensor]:
+def given_changes(tensors: Sequence[Tensor | None]) -> dict[int, Tensor]:
     given = {position: each for position, each in enumerate(tensors) if each is not None}
     if any(map(torch._C._functorch.is_legacy_batchedtensor, given.values())):
         raise NotImplementedError(
@@ -62,7 +62,7 @@ class LoopwiseKernel(torch.autograd.Function):  # type: ignore[misc]
         needed = ctx.needs_input_grad[1:]
         wanted = tuple(position for position, is_needed in enumerate(needed) if is_needed)
         gradients: dict[int, Tensor] = {}
-        if given := _given(cotangents):
+        if given := given_changes(cotangents):
             tensors = [*ctx.saved_tensors, *given.values()]
             pulled = apply(ctx.kernel.vjp(wanted, tuple(given)), tensors)
             gradients.update(zip(wanted, pulled, strict=True))
@@ -74,7 +74,7 @@ class LoopwiseKernel(torch.autograd.Function):  # type: ignore[misc]
         is_float = [dtype.kind == "f" for dtype in ctx.kernel.output_dtypes]
         if not any(is_float):
             return (None,) * len(is_float)
-        given = _given(tangents)
+        given = given_changes(tangents)
         kernel, tensors = ctx.kernel.jvp(tuple(given)), [*ctx.saved_tensors, *given.values()]
         kernel = kernel.with_dtypes(
             [
