@@ -64,7 +64,7 @@ def test_jax_transforms_a_torch_function(name):
 def test_float64_tensors_keep_their_precision_without_x64():
     x, w = (torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (X, W))
     crossing = lambda x, w: call_jax(in_jax, x, w)
-    assert_close(crossing(x, w), in_torch(x, w), rtol=1e-14, atol=0)
+    assert_close(crossing(x, w), in_torch(x, w), rtol=0, atol=1e-14)
     assert torch.autograd.gradcheck(crossing, (x, w), check_forward_ad=True)
     assert torch.autograd.gradgradcheck(crossing, (x, w))
     assert not jax.config.jax_enable_x64

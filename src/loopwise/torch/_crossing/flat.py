@@ -110,7 +110,9 @@ def replaced(items: Sequence[Any], positions: Sequence[int], others: Sequence[An
 
 def dtype_of(tensor: Tensor) -> Any:
     """Raises `TypeError` for a tensor that cannot cross."""
-    return np.dtype(jax.numpy.bfloat16) if tensor.dtype is torch.bfloat16 else describe(tensor).dtype
+    return (
+        np.dtype(jax.numpy.bfloat16) if tensor.dtype is torch.bfloat16 else describe(tensor).dtype
+    )
 
 
 def values_of(tensor: Tensor, dtype: Any) -> Array:

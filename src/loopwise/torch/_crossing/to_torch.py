@@ -48,7 +48,9 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
 
 def _on_own(function: Flat, widens: bool, *tensors: Tensor) -> Sequence[Tensor]:
     """The function may write to its arguments. Without x64, int32 stands for torch's int64."""
-    return function(*(x.long() if widens and x.dtype is torch.int32 else x.clone() for x in tensors))
+    return function(
+        *(x.long() if widens and x.dtype is torch.int32 else x.clone() for x in tensors)
+    )
 
 
 def _type_of(tensor: Tensor) -> Any:
