@@ -2,9 +2,12 @@
 
 from loopwise.torch._aten import (  # noqa: F401
     activations,
+    linalg,
+    ordering,
     pointwise,
     products,
     reductions,
+    special,
 )
 from loopwise.torch._aten.table import TABLE
 

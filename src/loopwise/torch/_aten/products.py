@@ -45,3 +45,15 @@ def _cdist(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
 def _pdist(x: Any, p: float) -> Any:
     first, second = (xp.take(x, rows, axis=0) for rows in np.triu_indices(len(x), 1))
     return norm(first - second, p, -1)
+
+
+@implements(aten._trilinear)
+def _trilinear(a: Any, b: Any, c: Any, *lists: Any) -> Any:
+    """Each operand lacks the dimensions that its list names, and the last list is summed over."""
+    *lacking, summed, _ = lists
+    rank = a.ndim + len(lacking[0])
+    terms = [
+        "".join(chr(ord("a") + n) for n in range(rank) if n not in {d % rank for d in dims})
+        for dims in (*lacking, summed)
+    ]
+    return xp.einsum(f"{','.join(terms[:3])}->{terms[3]}", a, b, c)

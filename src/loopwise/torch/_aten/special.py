@@ -123,3 +123,40 @@ _enter_bessel("i0 special_modified_bessel_i0", 0, False)
 _enter_bessel("special_i1 special_modified_bessel_i1", 1, False)
 _enter_bessel("special_i0e", 0, True)
 _enter_bessel("special_i1e", 1, True)
+
+
+# Each family's polynomial of degree 1, and that of degree k + 1 from those of degrees k and k - 1.
+_RECURRENCES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "chebyshev_polynomial_t": (lambda x: x, lambda k, x, p, q: 2 * x * p - q),
+    "chebyshev_polynomial_u": (lambda x: 2 * x, lambda k, x, p, q: 2 * x * p - q),
+    "chebyshev_polynomial_v": (lambda x: 2 * x - 1, lambda k, x, p, q: 2 * x * p - q),
+    "chebyshev_polynomial_w": (lambda x: 2 * x + 1, lambda k, x, p, q: 2 * x * p - q),
+    "hermite_polynomial_h": (lambda x: 2 * x, lambda k, x, p, q: 2 * x * p - 2 * k * q),
+    "hermite_polynomial_he": (lambda x: x, lambda k, x, p, q: x * p - k * q),
+    "laguerre_polynomial_l": (
+        lambda x: 1 - x,
+        lambda k, x, p, q: ((2 * k + (1 - x)) * p - k * q) / (k + 1),
+    ),
+    "legendre_polynomial_p": (
+        lambda x: x,
+        lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1),
+    ),
+}
+
+
+def _enter_polynomials(name: str, first: Any, following: Any, is_shifted: bool) -> None:
+    @lw.elementwise
+    def polynomial(x: Any, degree: Any) -> Any:
+        x, degree = 2 * x - 1 if is_shifted else x, xp.trunc(degree)
+        k, value, before = 1, first(x), 1
+        while k < degree and not xp.isnan(value):
+            k, value, before = k + 1, following(k, x, value, before), value
+        return value if degree > 0 else 1 if degree == 0 else 0
+
+    implements(*overloads(f"special_{name}"), promotes=True)(lambda x, n: polynomial(x, n))
+
+
+for _name, _recurrence in _RECURRENCES.items():
+    _enter_polynomials(_name, *_recurrence, False)
+    if _name.startswith("chebyshev"):
+        _enter_polynomials(f"shifted_{_name}", *_recurrence, True)
