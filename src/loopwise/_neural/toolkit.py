@@ -1,0 +1,73 @@
+"""What the layers are written with. Unlike `xp`'s, these arrays are traced however small."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopwise import xp
+from loopwise._api.products import vjp
+from loopwise._syntax.objects import StandIn
+from loopwise._trace import creation, manipulation, shaping
+from loopwise._trace.builder import check
+from loopwise._trace.elementwise import on_entries
+from loopwise._trace.scalars import value_of
+from loopwise._trace.values import from_graph
+
+full = creation.full
+reshape = manipulation.reshape
+
+
+def iota(size: int, axis: int = -1, ndim: int = 0) -> Any:
+    """The positions along an axis, to broadcast with arrays. A negative axis needs no `ndim`."""
+    following = (-axis if axis < 0 else ndim - axis) - 1
+    return reshape(from_graph(shaping.iota(size)), (size, *[1] * following))
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The index that applies `key` to one axis."""
+    return (..., key, *[slice(None)] * (-axis - 1)) if axis < 0 else (*[slice(None)] * axis, key)
+
+
+def lowest(dtype: Any) -> Any:
+    """What no maximum is below."""
+    kind = np.dtype(dtype).kind
+    return -np.inf if kind == "f" else False if kind == "b" else int(np.iinfo(dtype).min)
+
+
+def require(holds: Any, error: Callable[..., Exception], *evidence: Any) -> None:
+    """Fail with `error` of the evidence at the first entry for which `holds` is false."""
+
+    def checked(condition: Any, *values: Any) -> Any:
+        check(value_of(condition), error, *map(value_of, values))
+        return condition
+
+    on_entries(checked)(holds, *evidence)
+
+
+def quotient(total: Any, count: Any) -> Any:
+    """In the dtype of `total`, so integers round towards zero."""
+    count = xp.astype(count, total.dtype)
+    if total.dtype.kind == "f":
+        return total / count
+    return (total - xp.fmod(total, count)) // count
+
+
+class Uninterpreted(StandIn):
+    """A function that Python runs itself when a loop or a derivative calls it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *args: Any) -> Any:
+        return self._function(*args)
+
+
+def pulled_back(function: Callable[[Any], Any], x: Any, cotangent: Any) -> Any:
+    """The gradient in `x` of the sum of `function(x) * cotangent`."""
+    return vjp(Uninterpreted(function), x)[1](cotangent)[0]
+
+
+def transposed(linear: Callable[[Any], Any], shape: Sequence[int], y: Any) -> Any:
+    """Apply the transpose of a linear function of arrays of this shape."""
+    return pulled_back(linear, full(shape, 0, y.dtype), y)
