@@ -29,6 +29,12 @@ def along(axis: int, key: Any) -> tuple[Any, ...]:
     return (..., key, *[slice(None)] * (-axis - 1)) if axis < 0 else (*[slice(None)] * axis, key)
 
 
+def resized(x: Any, axis: int, replaced: int, *sizes: int) -> Any:
+    """Reshape so many axes, from this one on, to these sizes."""
+    axis %= x.ndim
+    return reshape(x, (*x.shape[:axis], *sizes, *x.shape[axis + replaced :]))
+
+
 def lowest(dtype: Any) -> Any:
     """What no maximum is below."""
     kind = np.dtype(dtype).kind

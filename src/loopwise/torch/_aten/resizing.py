@@ -1,0 +1,123 @@
+"""Upsampling and grid sampling."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loopwise import xp
+from loopwise._neural import resizing
+from loopwise._neural.toolkit import iota, pulled_back, transposed
+from loopwise.torch._aten.table import aten, implements
+
+_SLOPE = -0.75  # of the cubic kernel, except against aliasing
+
+
+def _step(x: Any, axis: int, count: int, scale: Any, aligns: bool = False) -> Any:
+    """How far apart the result's entries lie in `x`. Its rounding decides which are nearest."""
+    length, number = x.shape[axis], xp.float64 if x.dtype == xp.float64 else xp.float32
+    if aligns:
+        return xp.astype(length - 1, number) / (count - 1) if count > 1 else xp.astype(0, number)
+    return xp.astype(1 / scale, number) if scale and scale > 0 else xp.astype(length, number) / count
+
+
+def _coordinates(count: int, step: Any, aligns: bool) -> Any:
+    places = xp.astype(iota(count), step.dtype)
+    return step * places if aligns else step * (places + 0.5) - 0.5
+
+
+def _nearest(x: Any, axis: int, count: int, scale: Any) -> Any:
+    if count in (x.shape[axis], 2 * x.shape[axis]):
+        return xp.repeat(x, count // x.shape[axis], axis=axis)
+    step = xp.astype(_step(x, axis, count, scale), xp.float32)
+    return resizing.picked(x, axis, xp.floor(step * xp.astype(iota(count), xp.float32)))
+
+
+def _nearest_exact(x: Any, axis: int, count: int, scale: Any) -> Any:
+    centres = _step(x, axis, count, scale) * (iota(count) + 0.5)
+    return resizing.picked(x, axis, xp.floor(xp.astype(centres, xp.float32)))
+
+
+def _linear(x: Any, axis: int, count: int, scale: Any, aligns: bool) -> Any:
+    if count == x.shape[axis]:
+        return x
+    coordinates = _coordinates(count, _step(x, axis, count, scale, aligns), aligns)
+    return resizing.resampled(x, axis, resizing.linear_taps(xp.maximum(coordinates, 0)))
+
+
+def _cubic(x: Any, axis: int, count: int, scale: Any, aligns: bool) -> Any:
+    coordinates = _coordinates(count, _step(x, axis, count, scale, aligns), aligns)
+    return resizing.resampled(x, axis, resizing.cubic_taps(coordinates, _SLOPE))
+
+
+def _filtered(
+    kernel: Any, radius: int, x: Any, axis: int, count: int, scale: Any, aligns: bool
+) -> Any:
+    if count == x.shape[axis]:
+        return x
+    step = _step(x, axis, count, scale, aligns)
+    coordinates = _coordinates(count, step, aligns=False)
+    return resizing.filtered(x, axis, coordinates, kernel, radius, max(float(step), 1))
+
+
+def _upsampling(name: str, on_axis: Callable[..., Any]) -> None:
+    @implements(getattr(aten, name).default)
+    def forward(x: Any, space: Sequence[int], *rest: Any) -> Any:
+        options, scales = rest[: -len(space)], rest[-len(space) :]
+        if options and x.dtype.kind != "f":
+            raise NotImplementedError(f"aten.{name} is only implemented for floats")
+        for axis in range(-1, -len(space) - 1, -1):
+            x = on_axis(x, axis, space[axis], scales[axis], *options)
+        return x
+
+    @implements(getattr(aten, f"{name}_backward").default)
+    def backward(grad: Any, space: Sequence[int], shape: Sequence[int], *rest: Any) -> Any:
+        return transposed(lambda x: forward(x, space, *rest), shape, grad)
+
+
+for _rank, _prefix in enumerate(["", "bi", "tri"], 1):
+    _upsampling(f"upsample_nearest{_rank}d", _nearest)
+    _upsampling(f"_upsample_nearest_exact{_rank}d", _nearest_exact)
+    _upsampling(f"upsample_{_prefix}linear{_rank}d", _linear)
+_upsampling("upsample_bicubic2d", _cubic)
+_upsampling("_upsample_bilinear2d_aa", functools.partial(_filtered, resizing.triangle, 1))
+_upsampling(
+    "_upsample_bicubic2d_aa",
+    functools.partial(_filtered, functools.partial(resizing.cubic, a=-0.5), 2),
+)
+
+_LINEAR, _NEAREST, _CUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+
+
+def _brought_in(at: Any, length: int, padding: int, aligns: bool) -> Any:
+    if padding == _ZEROS:
+        return at
+    if padding == _REFLECTION:
+        start, span = (0, length - 1) if aligns else (-0.5, length)
+        rest = xp.fmod(xp.abs(at - start), 2 * span) if span else xp.zeros_like(at)
+        at = start + xp.where(rest < span, rest, 2 * span - rest)
+    return xp.where(at > 0, xp.where(at < length - 1, at, length - 1), 0)  # with no slope at an end
+
+
+def _taps(fractions: Any, length: int, mode: int, padding: int, aligns: bool) -> resizing.Taps:
+    scaled = (fractions + 1) * ((length - aligns) / 2)
+    at = scaled if aligns else scaled - 0.5
+    if mode == _CUBIC:
+        taps = resizing.cubic_taps(at, _SLOPE)
+        return [(_brought_in(at, length, padding, aligns), weight) for at, weight in taps]
+    at = _brought_in(at, length, padding, aligns)
+    return resizing.linear_taps(at) if mode == _LINEAR else [(xp.round(at), 1)]
+
+
+@implements(aten.grid_sampler_2d, aten.grid_sampler_3d)
+def grid_sampler(x: Any, grid: Any, *options: Any) -> Any:
+    """A grid lists the last axis first."""
+    taps = [_taps(grid[..., -n], length, *options) for n, length in enumerate(x.shape[2:], 1)]
+    return resizing.sampled(x, taps)
+
+
+@implements(aten.grid_sampler_2d_backward, aten.grid_sampler_3d_backward)
+def grid_sampler_backward(grad: Any, x: Any, grid: Any, *rest: Any) -> Any:
+    *options, mask = rest
+    to_x, to_grid = pulled_back(lambda pair: grid_sampler(*pair, *options), (x, grid), grad)
+    return to_x if mask[0] else None, to_grid
