@@ -23,7 +23,9 @@ def average_pool(
         total = reshape(total, total.shape[-x.ndim :])
         at = slide.positions(length := x.shape[number - rank])
         start, stop = (-slide.before, length + slide.after) if counts_padding else (0, length)
-        count = count * _on_axis(xp.count_nonzero((at >= start) & (at < stop), axis=0), number, rank)
+        count = count * _on_axis(
+            xp.count_nonzero((at >= start) & (at < stop), axis=0), number, rank
+        )
     return quotient(total, xp.maximum(count, 1) if divisor is None else divisor)
 
 

@@ -2,12 +2,23 @@
 
 from loopwise.torch._aten import (  # noqa: F401
     activations,
+    arranging,
+    attention,
+    creation,
+    embedding,
+    indexing,
     linalg,
+    losses,
+    normalizing,
     ordering,
     pointwise,
     products,
     reductions,
+    resizing,
+    scattering,
     special,
+    varying,
+    windows,
 )
 from loopwise.torch._aten.table import TABLE
 

@@ -109,5 +109,3 @@ def _extending(name: str, mode: str) -> None:
 
 _extending("reflection", "reflect")
 _extending("replication", "edge")
-
-

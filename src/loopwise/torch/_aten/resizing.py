@@ -17,7 +17,9 @@ def _step(x: Any, axis: int, count: int, scale: Any, aligns: bool = False) -> An
     length, number = x.shape[axis], xp.float64 if x.dtype == xp.float64 else xp.float32
     if aligns:
         return xp.astype(length - 1, number) / (count - 1) if count > 1 else xp.astype(0, number)
-    return xp.astype(1 / scale, number) if scale and scale > 0 else xp.astype(length, number) / count
+    return (
+        xp.astype(1 / scale, number) if scale and scale > 0 else xp.astype(length, number) / count
+    )
 
 
 def _coordinates(count: int, step: Any, aligns: bool) -> Any:

@@ -83,14 +83,23 @@ def convolution_backward(
 
 
 @implements(aten.im2col)
-def im2col(x: Any, size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes, *, result: Type) -> Any:
+def im2col(
+    x: Any, size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes, *, result: Type
+) -> Any:
     slides = _slides(2, size, stride, padding, dilation)
     return reshape(windows(x, slides, x.ndim - 2), result.shape)
 
 
 @implements(aten.col2im)
 def col2im(
-    x: Any, space: Sizes, size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes, *, result: Type
+    x: Any,
+    space: Sizes,
+    size: Sizes,
+    dilation: Sizes,
+    padding: Sizes,
+    stride: Sizes,
+    *,
+    result: Type,
 ) -> Any:
     slides, shape = _slides(2, size, stride, padding, dilation), result.sizes
     parts = reshape(x, (*shape[:-2], *size, *counts(shape, slides)))
