@@ -10,7 +10,7 @@ from typing import Any
 
 from loopwise import xp
 from loopwise._api.flow import scan
-from loopwise._neural.toolkit import Uninterpreted, full, reshape
+from loopwise._neural.toolkit import full, reshape
 from loopwise._neural.windows import Slide, counts, ending, overlap_add, windows
 
 _MOST_ENTRIES = 2**22  # in the windows of the samples that are taken at once
@@ -40,7 +40,7 @@ def _in_parts(arrays: Sequence[Any], shape: Sequence[int], slides: Sequence[Slid
 def _mapped(function: Callable[[Any], Any], parts: Any) -> Any:
     if parts.shape[0] == 1:
         return function(parts[0])
-    _, stacked = scan(Uninterpreted(lambda _, part: (None, function(part))), None, parts)
+    _, stacked = scan(lambda _, part: (None, function(part)), None, parts)
     return reshape(stacked, (-1, *stacked.shape[2:]))
 
 
@@ -88,5 +88,5 @@ def weight_gradient(x: Any, grad: Any, slides: Sequence[Slide], groups: int = 1)
     parts = _in_parts([x, grad], x.shape, slides)
     if parts[0].shape[0] == 1:
         return term(x, grad)
-    add = Uninterpreted(lambda total, pair: (total + term(*pair), None))
-    return scan(add, full(shape, 0, x.dtype), parts)[0]
+    start = full(shape, 0, x.dtype)
+    return scan(lambda total, pair: (total + term(*pair), None), start, parts)[0]

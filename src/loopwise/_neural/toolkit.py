@@ -7,7 +7,6 @@ import numpy as np
 
 from loopwise import xp
 from loopwise._api.products import vjp
-from loopwise._syntax.objects import StandIn
 from loopwise._trace import creation, manipulation, shaping
 from loopwise._trace.builder import check
 from loopwise._trace.elementwise import on_entries
@@ -59,19 +58,9 @@ def quotient(total: Any, count: Any) -> Any:
     return (total - xp.fmod(total, count)) // count
 
 
-class Uninterpreted(StandIn):
-    """A function that Python runs itself when a loop or a derivative calls it."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def __call__(self, *args: Any) -> Any:
-        return self._function(*args)
-
-
 def pulled_back(function: Callable[[Any], Any], x: Any, cotangent: Any) -> Any:
     """The gradient in `x` of the sum of `function(x) * cotangent`."""
-    return vjp(Uninterpreted(function), x)[1](cotangent)[0]
+    return vjp(function, x)[1](cotangent)[0]
 
 
 def transposed(linear: Callable[[Any], Any], shape: Sequence[int], y: Any) -> Any:

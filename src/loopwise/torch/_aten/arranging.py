@@ -6,7 +6,7 @@ from typing import Any
 from loopwise import xp
 from loopwise._ir.types import Type
 from loopwise._neural import padding
-from loopwise._neural.toolkit import along, full, iota, reshape, transposed
+from loopwise._neural.toolkit import along, full, iota, transposed
 from loopwise.torch._aten.creation import converted, fitted
 from loopwise.torch._aten.table import aten, implements
 
