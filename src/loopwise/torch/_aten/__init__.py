@@ -13,6 +13,7 @@ from loopwise.torch._aten import (  # noqa: F401
     ordering,
     pointwise,
     products,
+    recurrent,
     reductions,
     resizing,
     scattering,

@@ -131,7 +131,6 @@ def _pooling(rank: int) -> None:
         return pooling.adaptive_max_pool(x, space)
 
     @implements(op("max_pool{}_with_indices_backward"), op("adaptive_max_pool{}_backward"))
-    @implements(op("fractional_max_pool{}_backward"))
     def max_pool_backward(grad: Any, x: Any, *rest: Any) -> Any:
         return _placed(grad, rest[-1], x.shape, rank, adds=True)
 
