@@ -28,6 +28,10 @@ from loopwise._trace.builder import ACTIVE
 
 Names = str | Iterable[str]
 
+# `sys.modules` as attributes. Dynamo reads those one by one, but would wrap the whole dict.
+_IMPORTED = type("Imported", (), {})()
+_IMPORTED.__dict__ = sys.modules
+
 
 class Function(StandIn):
     """A compiled function, as made by `elementwise`, `blockwise` or `jit`.
@@ -69,7 +73,7 @@ class Function(StandIn):
         return MethodType(self._py_func, *self._receiver) if self._receiver else self._py_func
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if "torch.compiler" not in sys.modules or not is_in_dynamo():  # the first is quicker
+        if not hasattr(_IMPORTED, "torch") or not is_in_dynamo():  # the first is quicker
             enter = self._programs.shortcuts.enter
             result = enter(args, kwargs, self._settings, self._receiver, False)
             if result is not NotImplemented:
@@ -288,5 +292,5 @@ def is_importable(function: Any) -> bool:
 
 def is_in_dynamo() -> bool:
     """Whether `torch.compile` is reading this code, rather than Python running it."""
-    compiler = sys.modules.get("torch.compiler")
+    compiler = getattr(getattr(_IMPORTED, "torch", None), "compiler", None)
     return compiler is not None and bool(compiler.is_dynamo_compiling())
