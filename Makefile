@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
+# Without cached bytecode, each process that a test or a benchmark starts would compile the source.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench chart fuzz fuzz-dask accuracy conformance
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
 
 test: .venv/installed-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

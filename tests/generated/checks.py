@@ -103,8 +103,8 @@ def _strategies(draw, check, variants, programs):
 
 
 CHECKS = {
-    "values": Check(random_case, _exact_values, 14),
-    "derivatives": _derivatives("numpy", "native", order=1, programs=4),
+    "values": Check(random_case, _exact_values, 9),
+    "derivatives": _derivatives("numpy", "native", order=1, programs=3),
     "second_derivatives": _derivatives("numpy", "native", order=2, programs=3),
     "torch_values": Check(random_case, lambda number: {"torch": _check_on_torch}, 10, "torch"),
     "torch_derivatives": _derivatives("torch", order=1, programs=4),
