@@ -1,0 +1,242 @@
+"""`Environment`, whose two modes hand each of torch's calls to `dispatch`."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Self
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from loopwise import _environment as general
+from loopwise._hosts.torch.tensors import Tensor
+from loopwise._options import Options
+from loopwise._trace.builder import ACTIVE
+from loopwise.torch._running import arrays, kernels, routes, tensors
+from loopwise.torch._running.entries import Setting
+from loopwise.torch._running.rewrites import FUNCTIONS
+from loopwise.torch._running.schemas import Call, leaves, mapped
+
+_BACKENDS = ("numpy", "jax", "native")
+_OPERATORS = torch._ops.OpOverload, torch._ops.OpOverloadPacket
+
+# What users have registered and is now running, so that it can call the original.
+_OVERRIDDEN: ContextVar[tuple[Any, ...]] = ContextVar("overridden", default=())
+
+
+class Environment(general.Environment):
+    """Run the torch code inside a `with` block on one of loopwise's backends.
+
+    Each operator goes to `dispatch`, which looks among those that are registered, then in
+    loopwise's own table, and then in torch's decompositions. Random numbers are made from keys
+    that torch's generator gives, so `torch.manual_seed` is the way to seed them.
+
+    Parameters
+    ----------
+    backend
+        "numpy", "jax" or "native". By default the enclosing environment's, or else "numpy".
+    **settings
+        As for `loopwise.Environment`, but for `seed`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import loopwise.torch
+    >>> with loopwise.torch.Environment(backend="numpy") as env:
+    ...     y = torch.arange(3.0) + 1
+    >>> env.unwrap(y)
+    array([1., 2., 3.], dtype=float32)
+    """
+
+    __module__ = "loopwise.torch"
+
+    _is_capturing = False
+
+    def __init__(self, **settings: Any) -> None:
+        if "seed" in settings:
+            raise TypeError(
+                "loopwise.torch.Environment takes no seed, since torch's generator is its only "
+                "random state; call torch.manual_seed"
+            )
+        super().__init__(**settings)
+        _checked(self._options.get("backend"))
+        self._operators, self._functions = _OperatorMode(self), _FunctionMode(self)
+        self._known: tuple[Any, Any] = None, None
+
+    def __enter__(self) -> Self:
+        self._setting()  # which may refuse an inherited backend
+        super().__enter__()
+        self._functions.__enter__()
+        self._operators.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._operators.__exit__(None, None, None)
+        self._functions.__exit__(None, None, None)
+        super().__exit__(*exception)
+
+    def register(self, op: Callable[..., Any], implementation: Callable[..., Any]) -> None:
+        """Add or override an operation, in this environment and those nested in it.
+
+        For one of `torch.ops`, with or without its overload, `implementation` takes and returns
+        the backend's arrays. It then serves the in-place and `out=` forms too, and derivatives
+        are still torch's. For any other function of torch's it takes and returns tensors.
+        It may call the original, or return `NotImplemented` to leave a call to that.
+        """
+        super().register(op, implementation)
+
+    def dispatch(self, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run an operation. An operator that is given the backend's arrays returns such."""
+        if not isinstance(op, _OPERATORS):
+            return self._dispatch_function(op, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            call = Call(op, args, kwargs)
+            if any(map(arrays.is_array, leaves([args, *kwargs.values()]))):
+                call = call.map(lambda x: self.wrap(x) if arrays.is_array(x) else x)
+                result = call.run(functools.partial(self.dispatch, op))
+                return mapped(lambda x: self.unwrap(x) if torch.is_tensor(x) else x, result)
+            if isinstance(op, torch._ops.OpOverloadPacket):
+                with self._operators:  # torch picks the overload
+                    return call.run(op)
+            self._log("dispatch %s", op)
+            context = routes.Context(self._setting(call), self.dispatch, self._operators)
+            return routes.run(call, context, self._override(op, op.overloadpacket))
+
+    def wrap(self, array: Any) -> Tensor:
+        """Return a tensor with the values of one of NumPy's or JAX's arrays.
+
+        Writing to the tensor leaves the array as it is.
+        """
+        if not arrays.is_array(array):
+            raise TypeError(f"wrap takes an array from NumPy or JAX; got {type(array).__name__}")
+        with torch._C.DisableTorchFunction():
+            return arrays.wrap(array, self._setting())
+
+    def unwrap(self, tensor: Tensor) -> Any:
+        """Return a tensor's present values as the backend's array: JAX's, or else NumPy's."""
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"unwrap takes a tensor; got {type(tensor).__name__}")
+        with torch._C.DisableTorchFunction():
+            return arrays.unwrap(tensor, self._setting())
+
+    def _dispatch_function(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if not _is_torchs(op) and not Call(op, args, kwargs).tensors():
+            return super().dispatch(op, *args, **kwargs)
+        for function in self._override(op), general.look_up(FUNCTIONS, op):
+            if function and (result := function(*args, **kwargs)) is not NotImplemented:
+                return result
+        if self in general.ENTERED.get() or self._is_capturing:
+            return op(*args, **kwargs)
+        with self._operators:
+            return op(*args, **kwargs)
+
+    def _override(self, op: Any, packet: Any = None) -> Callable[..., Any] | None:
+        found = self._registered(op) or (packet and self._registered(packet))
+        if not found or op in _OVERRIDDEN.get():
+            return None
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with _overriding(op):
+                return found(*args, **kwargs)
+
+        return run
+
+    def _setting(self, call: Call | None = None) -> Setting:
+        entered, (known_for, options) = general.ENTERED.get(), self._known
+        if entered is not known_for:
+            given = self._resolve({})
+            backend = "numpy" if self._is_capturing else _checked(given.backend) or "numpy"
+            options = Options(backend=backend, threads=given.threads, fast_math=given.fast_math)
+            self._known = entered, options
+        if ACTIVE.get() and (self._is_capturing or (call and _has_traced(call))):
+            return Setting(options, is_capturing=True, may_hold=True)
+        if options.backend != "jax":
+            return Setting(options)
+        jax = importlib.import_module("jax")
+        is_on_device = jax.default_backend() != "cpu"
+        return Setting(options, False, is_on_device or _is_transforming(), is_on_device)
+
+
+def _checked(backend: str | None) -> str | None:
+    if backend not in (None, *_BACKENDS):
+        raise ValueError(
+            f"torch code runs on the backends {', '.join(map(repr, _BACKENDS))}; got {backend!r}"
+        )
+    return backend
+
+
+def _is_torchs(op: Any) -> bool:
+    module = getattr(getattr(op, "__objclass__", op), "__module__", None)
+    return isinstance(module, str) and module.partition(".")[0] == "torch"
+
+
+def _has_traced(call: Call) -> bool:
+    contents = map(tensors.content_of, call.tensors())
+    return any(content and kernels.is_traced(content.array) for content in contents)
+
+
+def _is_transforming() -> bool:
+    """Whether this is under `jax.jit`, `jax.grad` or the like."""
+    trace = importlib.import_module("jax.extend.core").find_top_trace(())
+    return type(trace).__name__ != "EvalTrace"
+
+
+@contextlib.contextmanager
+def _overriding(op: Any) -> Iterator[None]:
+    token = _OVERRIDDEN.set((*_OVERRIDDEN.get(), op))
+    try:
+        yield
+    finally:
+        _OVERRIDDEN.reset(token)
+
+
+class _FunctionMode(TorchFunctionMode):  # type: ignore[misc]
+    """With one of these, torch's modules also keep off their fused fast paths."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(op, _OPERATORS):  # it comes back once autograd has seen it
+            return op(*args, **kwargs or {})
+        return self._environment.dispatch(op, *args, **kwargs or {})
+
+
+class _OperatorMode(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, environment: Environment) -> None:
+        super().__init__()
+        self._environment = environment
+
+    # The inherited pair also sets flags for the whole process, which two threads would leave set.
+    def __enter__(self) -> Self:
+        torch._C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(each is not tensors.Held for each in types):
+            return NotImplemented  # another subclass takes its tensors apart first
+        return self._environment.dispatch(op, *args, **kwargs or {})
+
+
+_FOR_WRAPPED = Environment(backend="jax")
+
+
+def outside_any_block(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Run an operator on held tensors, where no mode has taken it."""
+    environment = FOR_TRACED if ACTIVE.get() else _FOR_WRAPPED
+    return environment.dispatch(op, *args, **kwargs)
+
+
+class _Capture(Environment):
+    """Adds each operator to the trace that is under way."""
+
+    _is_capturing = True
+
+
+FOR_TRACED = _Capture()

@@ -1,0 +1,1 @@
+"""How one of torch's operators is run: its tensors, its checks, its kernel and its route."""

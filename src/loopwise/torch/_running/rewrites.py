@@ -1,0 +1,104 @@
+"""Operators and functions as other torch code, where torch has no such form or a wrong one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from loopwise._hosts.torch.tensors import Tensor
+from loopwise.torch._aten.table import aten
+from loopwise.torch._running import tensors
+
+# Each comes before the table, and may give `NotImplemented`.
+OPERATORS: dict[Any, Callable[..., Any]] = {}
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def rewrites(*ops: Any, table: dict[Any, Any] = OPERATORS) -> Callable[[Any], Any]:
+    def enter(function: Any) -> Any:
+        table.update(dict.fromkeys(ops, function))
+        return function
+
+    return enter
+
+
+@rewrites(aten._local_scalar_dense.default)
+def _item(x: Tensor) -> Any:
+    return tensors.concrete(tensors.read(x), "read by Python").flat[0].item()
+
+
+@rewrites(aten.equal.default)
+def _equal(x: Tensor, y: Tensor) -> bool:
+    return bool(x.shape == y.shape and (x == y).all())
+
+
+@rewrites(aten.allclose.default)
+def _allclose(*args: Any, **kwargs: Any) -> bool:
+    return bool(torch.isclose(*args, **kwargs).all())
+
+
+@rewrites(aten.native_batch_norm.default)
+def _batch_norm(
+    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: float
+) -> Any:
+    """Its schema does not say that it writes to the running statistics."""
+    if mean is None or variance is None:
+        return aten._native_batch_norm_legit.no_stats(x, weight, bias, training, *rest)
+    if not training:
+        return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *rest)
+    return aten._native_batch_norm_legit(x, weight, bias, mean, variance, training, *rest)
+
+
+@rewrites(aten.index.Tensor)
+def _index(x: Tensor, indices: list[Any]) -> Any:
+    positions = without_masks(x, indices)
+    return NotImplemented if positions is None else aten.index(x, positions)
+
+
+def without_masks(x: Tensor, indices: list[Any]) -> list[Any] | None:
+    """With each mask as the positions that it picks; `None` if there is no mask."""
+    positions, has_mask = list[Any](), False
+    for index in indices:
+        if index is None or index.dtype not in (torch.bool, torch.uint8):
+            positions.append(index)
+            continue
+        if index.shape != x.shape[len(positions) : len(positions) + index.ndim]:
+            raise IndexError(
+                f"The shape of the mask {list(index.shape)} does not match the shape of the "
+                f"indexed tensor {list(x.shape)} at index {len(positions)}"
+            )
+        positions += index.nonzero().unbind(1)
+        has_mask = True
+    return positions if has_mask else None
+
+
+@rewrites(aten.as_strided_scatter.default)
+def _as_strided_scatter(x: Tensor, values: Tensor, *geometry: Any) -> Tensor:
+    """The positions are the storage's, so all of that is copied."""
+    storage = x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0).clone()
+    result = storage.as_strided(x.shape, x.stride(), x.storage_offset())
+    result.as_strided(*geometry).copy_(values)
+    return result
+
+
+@rewrites(torch.lstm, table=FUNCTIONS)
+def _lstm(*args: Any, **kwargs: Any) -> Any:
+    """As a packed sequence, which torch never hands whole to oneDNN."""
+    if kwargs or isinstance(args[1], torch.Tensor) or not args[0].numel():
+        return NotImplemented
+    x, *rest, batch_first = args
+    x = x.transpose(0, 1) if batch_first else x
+    with tensors.unwatched():
+        sizes = torch.full(x.shape[:1], x.shape[1], device="cpu")
+    output, *state = torch.lstm(x.flatten(0, 1), sizes, *rest)
+    output = output.unflatten(0, x.shape[:2])
+    return output.transpose(0, 1) if batch_first else output, *state
+
+
+@rewrites(torch.Tensor.data.__set__, table=FUNCTIONS)
+def _set_data(x: Tensor, data: Any) -> Any:
+    """An ordinary tensor cannot take over a storage that carries an array."""
+    if isinstance(data, tensors.Held) and not isinstance(x, tensors.Held):
+        x.data = tensors.ordinary(data)
+        return None
+    return NotImplemented
