@@ -34,7 +34,9 @@ def wrap(array: Any, setting: Setting, form: Form | None = None) -> Tensor:
     else:
         own, shape = array.dtype, tuple(array.shape)
     if form is None:
-        dtype = torch.bfloat16 if own.name == "bfloat16" else TORCH_DTYPES.get(own.newbyteorder("="))
+        dtype = (
+            torch.bfloat16 if own.name == "bfloat16" else TORCH_DTYPES.get(own.newbyteorder("="))
+        )
         if dtype is None:
             raise TypeError(f"an array of dtype {own} cannot be wrapped; it must be real")
         form = Form.contiguous(dtype, shape)
