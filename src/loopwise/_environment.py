@@ -1,18 +1,22 @@
-"""`Environment`: the options, the cache folder and the registry of foreign functions."""
+"""`Environment`: the options, the random state, the cache folder and the registry of foreign functions."""
 
 import functools
+import hashlib
 import importlib
+import itertools
 import logging
+import operator
 import os
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import platformdirs
 
-from loopwise._options import Options, validated
+from loopwise._options import Options, float_dtype, validated
 
 Implementation = Callable[..., Any]
 
@@ -27,6 +31,10 @@ class Environment:
 
     Parameters
     ----------
+    seed
+        Makes the random draws that have no key repeatable, as `manual_seed` does.
+    default_dtype
+        float32 or float64, for the floats that `xp` and `random` create outside compiled code.
     cache_dir
         The folder for compiled kernels. By default `LOOPWISE_CACHE_DIR`, or else the user's
         cache folder.
@@ -48,6 +56,8 @@ class Environment:
     def __init__(
         self,
         *,
+        seed: int | None = None,
+        default_dtype: Any = None,
         cache_dir: str | os.PathLike[str] | None = None,
         debug: bool | None = None,
         **options: Any,
@@ -61,6 +71,10 @@ class Environment:
         self._debug = debug
         self._registry: dict[Hashable, Implementation] = {}
         self._revision = object()
+        self._default_dtype = float_dtype("default_dtype", default_dtype)
+        self._seeds: tuple[int, Iterator[int]] | None = None
+        if seed is not None:
+            self.manual_seed(seed)
 
     def __enter__(self) -> Self:
         ENTERED.set((self, *ENTERED.get()))
@@ -101,6 +115,29 @@ class Environment:
             if environment._debug is not None:
                 return environment._debug
         return False
+
+    @property
+    def default_dtype(self) -> np.dtype[Any]:
+        """That of the floats which `xp` and `random` create outside compiled code."""
+        for environment in self._lineage():
+            if environment._default_dtype is not None:
+                return environment._default_dtype
+        return np.dtype(np.float64)
+
+    def manual_seed(self, seed: int) -> None:
+        """Start the draws that have no key afresh, here and in nested environments with no seed."""
+        if isinstance(seed, bool) or not hasattr(seed, "__index__"):
+            raise TypeError(f"seed must be an integer; got {seed!r}")
+        self._seeds = operator.index(seed), itertools.count()
+
+    def _next_seed(self) -> int:
+        """For one call. Unseeded, there is no state for a fork to copy."""
+        if seeds := next((each._seeds for each in self._lineage() if each._seeds), None):
+            # Threads never get the same count, since taking one is a single step.
+            bits = hashlib.blake2b(b"%x %x" % (seeds[0], next(seeds[1])), digest_size=8).digest()
+        else:
+            bits = os.urandom(8)
+        return int.from_bytes(bits, "little", signed=True)
 
     def register(self, op: Implementation, implementation: Implementation) -> None:
         """Make compiled code call `implementation` wherever it calls `op`.

@@ -72,7 +72,7 @@ def _count_or(alternative: str | None) -> _Validator:
     return validate
 
 
-def _float_dtype(name: str, value: Any) -> np.dtype[Any] | None:
+def float_dtype(name: str, value: Any) -> np.dtype[Any] | None:
     if value is None:
         return None
     problem = f"{name} must be float32, float64 or None; got {value!r}"
@@ -88,7 +88,7 @@ def _float_dtype(name: str, value: Any) -> np.dtype[Any] | None:
 _VALIDATORS: dict[str, _Validator] = {
     "backend": _one_of(*BACKENDS, None),
     "threads": _count_or(None),
-    "compute_dtype": _float_dtype,
+    "compute_dtype": float_dtype,
     "fast_math": _one_of(False, True),
     "max_steps": _count_or(None),
     "on_error": _one_of("raise", "nan"),

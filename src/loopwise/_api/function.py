@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from loopwise import _hosts as hosts
-from loopwise._api import inlining, running, tracing
+from loopwise._api import inlining, running, streams, tracing
 from loopwise._api.cores import SCALARS, Cores
 from loopwise._api.explanation import Explanation
 from loopwise._api.parameters import Arguments, Parameters
@@ -18,6 +20,7 @@ from loopwise._backends import python
 from loopwise._backends.native.shortcuts import Plan
 from loopwise._environment import LATEST, current_environment
 from loopwise._hosts import numpy as host
+from loopwise._hosts import seeds
 from loopwise._hosts.labels import LabelError
 from loopwise._ir.printer import format_program
 from loopwise._options import validated
@@ -103,6 +106,7 @@ class Function(StandIn):
             facts = {"backend": backend, "lanes": "1", "loops": "run by CPython"}
             return Explanation(self.__name__, facts, "", None)
         trace, arrays = self._find(arguments, request)
+        arrays = running.seeded(trace, arrays, seed=np.zeros((), np.int64))
         variant = trace.kernel.variant([array.ndim for array in arrays])
         executable, hosted = None, hosts.choose(arrays).explain(trace.kernel, arrays)
         if hosted is None:
@@ -188,8 +192,8 @@ class Function(StandIn):
             )
         registries = LATEST[0]  # another thread may register something during the run
         trace, inputs = find()
-        result = running.run(trace, inputs, out)
-        if trace.kernel.is_native:
+        result = running.run(trace, running.seeded(trace, inputs, out), out)
+        if trace.kernel.is_native and not trace.draws:
 
             def plan() -> Plan:
                 from loopwise._api import planning
@@ -247,6 +251,8 @@ class Function(StandIn):
         if out or request.options.backend == "python":
             return None
         trace, arrays = self._find(arguments, request)
+        if trace.draws:
+            raise seeds.needs_key("torch.compile")
         return None if trace.reads.is_volatile else (trace, arrays, trace.results.build)
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any], reports_success: bool) -> Any:
@@ -276,7 +282,10 @@ class Function(StandIn):
                 result = self.py_func(*args, **kwargs)
                 parameters.cores.check_results(self.__name__, call.groups, result)
                 return result
-        with python.suspended():
+        stream = streams.RUNNING.get()
+        if stream and inlining.catches(settings, reports_success):
+            stream = stream.children(1)(0)
+        with python.suspended(), streams.drawing_from(stream):
             return self.with_options(backend="python")._call(
                 args, kwargs, reports_success=reports_success
             )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from loopwise._api import streams
 from loopwise._api.cores import ON_SCALARS, SCALARS, Operand, mismatch
 from loopwise._api.maps import as_array, over_batch
 from loopwise._api.parameters import Parameters, Role
@@ -132,10 +133,18 @@ def inline(
             result = map_leaves(cast_back, result)
         return (result, ok) if reports_success else result
 
-    if not call.is_batched:
-        return element()
-    call.require_broadcast()
-    return over_batch(name, element, call.numbers, call.batches)
+    def whole() -> Any:
+        if not call.is_batched:
+            return element()
+        call.require_broadcast()
+        return over_batch(name, element, call.numbers, call.batches)
+
+    return streams.apart(whole) if catches(settings, reports_success) else whole()
+
+
+def catches(settings: Mapping[str, Any], reports_success: bool) -> bool:
+    """Whether a nested call goes on after its own failures."""
+    return reports_success or settings.get("on_error") == "nan"
 
 
 def _with_settings(
@@ -146,7 +155,7 @@ def _with_settings(
     caller = session.options
     session.options = caller._replace(**settings)
     try:
-        if reports_success or settings.get("on_error") == "nan":
+        if catches(settings, reports_success):
             session.options = session.options._replace(on_error="nan")
             return or_nan(name, lambda: checked(name, run()))
         return _under_own_checks(session, run), True

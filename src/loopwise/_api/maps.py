@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from loopwise._api import streams
 from loopwise._api.regions import Subprogram, subprogram, trace_apart
 from loopwise._api.results import checked
 from loopwise._ir.graph import Value, Var
@@ -19,9 +20,16 @@ from loopwise._trees import map_leaves
 
 
 def emit_map(
-    name: str, function: Callable[..., Any], inputs: Sequence[Value], size: int
+    name: str,
+    function: Callable[..., Any],
+    inputs: Sequence[Value],
+    size: int,
+    inner_size: int | None = None,
 ) -> tuple[Subprogram, Sequence[Value]]:
-    """Call `function` on a copy of each slice of `inputs`. Return its trace and the stacks."""
+    """Call `function` on a copy of each slice of `inputs`. Return its trace and the stacks.
+
+    With an `inner_size`, `function` only maps over that many more elements of the same batch.
+    """
     params = [Var(Type(value.type.dtype, value.type.shape[1:])) for value in inputs]
     path = trace_apart(
         name,
@@ -31,9 +39,10 @@ def emit_map(
     if not path.is_reachable:
         path.result = math.nan  # every element fails, so it is seen only if there is none
     traced = subprogram(path, params)
-    body = traced.region.closed()
+    traced.region, positions = streams.in_map(traced.region, size, inner_size)
+    body, inputs = traced.region.closed(), [*inputs, *positions]
     outputs = current().append(
-        Map(inputs=[*inputs, *body.params[len(params) :]], body=body, size=size)
+        Map(inputs=[*inputs, *body.params[len(inputs) :]], body=body, size=size)
     )
     if size and not path.is_reachable:
         raise Unreachable
@@ -71,7 +80,8 @@ def over_batch(
         sources = iter(others), iter(slices)
         return over_batch(name, function, [next(sources[n]) for n in is_mapped], remaining)
 
-    traced, outputs = emit_map(name, element, inputs, size)
+    inner_size = math.prod(batch[count:]) if batch[count:] else None
+    traced, outputs = emit_map(name, element, inputs, size, inner_size)
     stacked = traced.results.build([from_graph(output) for output in outputs])
     return map_leaves(
         lambda leaf: _reshaped(leaf, (*outer, *shape_of(leaf)[1:])) if is_numeric(leaf) else leaf,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from loopwise._api import streams
 from loopwise._api.results import Results, checked
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Region, Value, Var
@@ -13,6 +14,7 @@ from loopwise._trace.builder import Block
 from loopwise._trace.scalars import Kind, is_scalar, kind_of
 from loopwise._trace.values import from_graph, graph_value, is_numeric, kind_of_any, like
 from loopwise._transforms.jvp import inline
+from loopwise._transforms.streams import Stream
 
 _WHY = "is differentiated"
 
@@ -24,6 +26,7 @@ class Subprogram:
     region: Region
     results: Results
     kinds: list[Kind]
+    stream: Stream | None = None  # where its draws start, if it has any
 
     def build(self, values: Sequence[Value]) -> Any:
         pairs = zip(values, self.kinds, strict=True)
@@ -61,9 +64,17 @@ def subprogram(path: control.Path, params: Sequence[Var]) -> Subprogram:
 
 
 def trace_region(
-    name: str, function: Callable[..., Any], examples: Sequence[Any], because: str = _WHY
+    name: str,
+    function: Callable[..., Any],
+    examples: Sequence[Any],
+    because: str = _WHY,
+    *,
+    rule_of: Subprogram | None = None,
 ) -> Subprogram:
-    """Call `function` on new variables like `examples`. If it always fails, this does."""
+    """Call `function` on new variables like `examples`. If it always fails, this does.
+
+    One that is differentiated draws as if it ran here, on the examples.
+    """
     inputs = list(map(graph_value, examples))
     params = [Var(value.type) for value in inputs]
     current().dependencies.update(
@@ -78,7 +89,12 @@ def trace_region(
         region = path.block.region(params, []).closed()
         inline(region, [*inputs, *region.params[len(params) :]])
         raise Unreachable
-    return subprogram(path, params)
+    traced = subprogram(path, params)
+    if rule_of:
+        traced.region = streams.in_rule(traced.region, rule_of.stream)
+    elif because == _WHY:
+        traced.region, traced.stream = streams.in_line(traced.region, inputs)
+    return traced
 
 
 def call_on_copies(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopwise import _hosts as hosts
+from loopwise._api import streams
 from loopwise._api.cores import outermost
 from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
@@ -16,13 +17,26 @@ from loopwise._backends.interface import Array
 from loopwise._backends.kernel import NumpyEngine, widened
 from loopwise._backends.reporting import for_element
 from loopwise._errors import TraceError
-from loopwise._hosts import numpy
+from loopwise._hosts import numpy, seeds
 from loopwise._ir.types import Shape, Type
 from loopwise._syntax.outside import Numbers
 from loopwise._trace.scalars import Kind
 from loopwise._trees import flatten, map_leaves
 
 Out = Sequence[Array | None]
+
+
+def seeded(trace: Trace, arrays: Sequence[Any], out: Out = (), seed: Any = None) -> list[Any]:
+    """All the inputs of a trace's kernel, which for one that draws are new at each call."""
+    if not trace.draws:
+        return list(arrays)
+    kernel, shapes = trace.kernel, [*(tuple(array.shape) for array in arrays), (), ()]
+    batch = kernel.batch_shape(shapes)
+    if out:
+        batch = widened(batch, kernel.output_types, [*out, None][: len(kernel.output_types)])
+    own = kernel.batch_dimensions(shapes)[:-2]
+    positions = seeds.positions(batch, arrays, own) if batch else np.array(-1, np.int64)
+    return [*arrays, seeds.fresh_seed(arrays) if seed is None else seed, positions]
 
 
 def run(trace: Trace, arrays: Sequence[Any], out: Out = ()) -> Any:
@@ -89,6 +103,11 @@ def _run_in_python(
     ]
     floats += [Kind(type.dtype) for type in arguments.types if type.dtype.kind == "f"]
 
+    def seed() -> Any:
+        return np.int64(seeds.fresh_seed(arguments.arrays).item())
+
+    stream_of = (streams.RUNNING.get() or streams.Running(seed)).elements(shape)
+
     def element(index: Shape, cores: list[Any]) -> Any:
         own = [
             map_leaves(python.copied, x) if copies else x
@@ -96,7 +115,8 @@ def _run_in_python(
         ]
         args, kwargs = arguments.rebuild(cast_floats(cores, options.compute_dtype, []), own)
         try:
-            result = function(*args, **kwargs)
+            with streams.drawing_from(stream_of(index)):
+                result = function(*args, **kwargs)
         except TraceError:
             raise
         except Exception as error:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopwise._api import streams
 from loopwise._api.cores import SCALARS, outermost
 from loopwise._api.parameters import Arguments
 from loopwise._api.precision import cast_floats, result_dtype
@@ -39,6 +40,7 @@ class Trace:
     reads: Reads
     positions: dict[str, int]  # of the inputs that are arguments or parts of them, by their paths
     returns: bool = True  # if not, every element fails, and `results` is not the function's form
+    draws: bool = False  # with no key, so that its kernel also takes a seed and positions
 
 
 class Request(NamedTuple):
@@ -110,23 +112,25 @@ def _trace_kernel(
     values = [graph_value(number) for number in numbers]
     values = [cast(v, result_dtype(v.type.dtype, floats, compute_dtype)) for v in values]
     region = session.root.region([*params, *outside.hidden], _cast_for_out(values, request))
+    drawing = streams.in_kernel(region)
 
     paths = [*arguments.array_names(), *outside.hidden_labels]
     positions = {path: position for position, path in enumerate(paths) if path}
     kernel = Kernel(
         name,
-        tidy(verified(region)),
+        tidy(verified(drawing or region)),
         request.options,
         target.current(),
         tuple(_labels(arguments, positions, region.params)),
         usually_shared=(
             *(bool(core) or not cores.has_batch for core in arguments.cores),
             *[True] * len(outside.hidden),
+            *((True, not cores.has_batch) if drawing else ()),
         ),
         summed_to=(None,) * len(region.results),
         is_whole=not cores.has_batch,
     )
-    return Trace(kernel, results, outside.reads, positions, path.is_reachable)
+    return Trace(kernel, results, outside.reads, positions, path.is_reachable, draws=bool(drawing))
 
 
 def _writable(root: Any, numbers: Numbers) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import itertools
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from loopwise._backends.interface import Array
 from loopwise._backends.kernel import Kernel
+from loopwise._environment import current_environment
 from loopwise._hosts import numpy
+from loopwise._ir.types import DType
 from loopwise._syntax.guards import ArrayType
 
 _MOST_DIMENSIONS = 64  # NumPy's limit
@@ -66,8 +69,25 @@ def _host_of_class(cls: type) -> Host | None:
         module = "array_api"
     else:
         return None
+    return _named(module)
+
+
+def _named(module: str) -> Host:
     host: Host = importlib.import_module(f"{__name__}.{module}").HOST
     return host
+
+
+def of_backend() -> Host:
+    """The library of the arrays that are made from nothing, outside compiled code."""
+    backend = current_environment().backend
+    return _named(backend) if backend in ("torch", "jax") else numpy.HOST
+
+
+def held_as(host: Host, dtype: DType) -> DType:
+    """The nearest dtype that a library has. JAX's are narrow unless x64 is on."""
+    return np.dtype(
+        sys.modules["jax"].dtypes.canonicalize_dtype(dtype) if host.name == "JAX" else dtype
+    )
 
 
 def describe(value: object) -> ArrayType | None:

@@ -10,7 +10,7 @@ import numpy as np
 from loopwise._environment import current_environment
 from loopwise._errors import Location, TraceError, traceback_through
 from loopwise._ir.graph import FALSE, Value, Var
-from loopwise._ir.ops.structured import Branch, Failure, Loop
+from loopwise._ir.ops.structured import Branch, Draw, Failure, Loop
 from loopwise._options import Options
 from loopwise._syntax.frame import Frame
 from loopwise._syntax.heap import Heap
@@ -93,6 +93,7 @@ class Session(Builder):
         self.prefers_concrete = prefers_concrete
         self.has_traced_early = False
         self.is_elementwise = False
+        self.has_drawn = False  # a random number with no key
 
     def at(self, frame: Frame, node: Any) -> None:
         if not frame.source.is_library:
@@ -177,7 +178,7 @@ class Session(Builder):
             return [*decides, node.inputs[position + 1], node.body.results[position]]
         if isinstance(node, Branch):
             return [*node.inputs, *(arm.results[position] for arm in node.regions)]
-        return None if node.regions else node.inputs
+        return None if node.regions or isinstance(node, Draw) else node.inputs
 
 
 def current() -> Session:

@@ -14,7 +14,7 @@ from loopwise._ir.flow import closure
 from loopwise._ir.graph import Constant, Region, Undefined, Value, Var, types_of
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Branch, Call, Check, Dual, Emitters, Loop, Map, Rule
+from loopwise._ir.ops.structured import Branch, Call, Check, Draw, Dual, Emitters, Loop, Map, Rule
 from loopwise._trace import shaping
 from loopwise._trace.builder import Block, active, emit
 from loopwise._trace.scalars import cast
@@ -88,8 +88,9 @@ class _Pusher:
             match node:
                 case Apply():
                     self.apply(node, inputs)
-                case Check():
-                    self.builder.append(replace(node, inputs=inputs))
+                case Check() | Draw():
+                    outputs = self.builder.append(replace(node, inputs=inputs))
+                    self.values.update(zip(node.outputs, outputs, strict=True))
                 case Branch():
                     self.branch(node, inputs)
                 case Loop():

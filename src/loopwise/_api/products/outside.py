@@ -37,7 +37,8 @@ class _Call:
         arguments, _, request = function._prepare(args, {}, reports_success=False)
         if request.options.backend == "python":
             raise TraceError('backend="python" has no derivatives', "Use any other backend.")
-        self.trace, self.arrays = function._find(arguments, request)
+        self.trace, arrays = function._find(arguments, request)
+        self.arrays = running.seeded(self.trace, arrays)
         self.kernel = self.trace.kernel
         self.result = running.run(self.trace, self.arrays)
         self.paths = [function._parameters.path_at(skipped + n) for n in range(len(primals))]

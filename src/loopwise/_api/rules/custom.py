@@ -85,7 +85,7 @@ class custom_jvp(Ruled):  # noqa: N801
 
         floats = list(filter(is_float, arguments.numbers))
         name = f"the rule of {self.__name__}"
-        return trace_region(name, call, [*arguments.numbers, *floats]).region
+        return trace_region(name, call, [*arguments.numbers, *floats], rule_of=body).region
 
     def _conformed(self, result: Any, body: Subprogram) -> list[Any]:
         """A rule's numbers and then their tangents, in the dtypes of the function's own."""

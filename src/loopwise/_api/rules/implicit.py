@@ -61,7 +61,8 @@ class _Implicit(Ruled):
             return result
 
         name = f"the residual of {self.__name__}"
-        definition.rule.region = trace_region(name, call, [*leaves, *arguments.numbers]).region
+        examples = [*leaves, *arguments.numbers]
+        definition.rule.region = trace_region(name, call, examples, rule_of=body).region
 
     def _after(
         self, definition: Definition, arguments: Arguments, outputs: Sequence[Value]

@@ -1,6 +1,7 @@
 """Aligns the chunks of a call's operands, and checks that each is what its array promised."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -18,9 +19,21 @@ Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 def common(kernel: Kernel, arrays: Sequence[Any]) -> Chunks:
     """The batch's chunks. Each lies within one chunk of every operand."""
     shapes = [array.shape for array in arrays]
-    batch = kernel.batch_shape(shapes)
+    return _common(kernel.batch_shape(shapes), arrays, kernel.batch_dimensions(shapes))
+
+
+def lazy_positions(shape: Shape, arrays: Sequence[Any], batches: Sequence[Shape]) -> Any:
+    """Each entry's place in C's order, cut like these arrays. No task needs the whole."""
+    total = np.zeros((), np.int64)
+    for axis, sizes in enumerate(_common(shape, arrays, batches)):
+        steps = da.arange(shape[axis], chunks=(sizes,), dtype=np.int64)
+        total = total[..., None] + steps * math.prod(shape[axis + 1 :])
+    return total
+
+
+def _common(batch: Shape, arrays: Sequence[Any], batches: Sequence[Shape]) -> Chunks:
     found: list[set[tuple[int, ...]]] = [set() for _ in batch]
-    for array, own in zip(arrays, kernel.batch_dimensions(shapes), strict=True):
+    for array, own in zip(arrays, batches, strict=True):
         if isinstance(array, da.Array):
             for axis, sizes in enumerate(array.chunks[: len(own)], len(batch) - len(own)):
                 if sum(sizes) == batch[axis]:

@@ -25,6 +25,7 @@ from torch._dynamo.variables import (
 )
 
 from loopwise._errors import LoopwiseError
+from loopwise._hosts.seeds import NEEDS_KEY
 from loopwise._hosts.torch import HOST
 from loopwise._hosts.torch.host import are_bfloat16, narrowed, widened
 from loopwise._hosts.torch.keys import kernel_of, key_of
@@ -132,6 +133,8 @@ def _set_planned(context: Any) -> None:
     try:
         planned = _plan(variables["form"].as_python_constant(), variables["leaves"].items)
     except (_UnplannableError, TypeError, ValueError, LoopwiseError) as error:
+        if NEEDS_KEY in str(error):  # any other is met again after the graph break
+            raise
         variables["planned"] = VariableTracker.build(translator, f"loopwise: {error}")
     else:
         # As a global it lives as long as the compiled code, and what it leads to is guarded.

@@ -138,6 +138,21 @@ class AddTo(Effect):
         return f"add_to#{self.result}[{format_key(self.key)}]"
 
 
+@dataclass(eq=False, kw_only=True)
+class Draw(Effect):
+    """Takes as many counters as its input says from the element's stream of random numbers.
+
+    It gives the stream's key and the first of them. Tracing replaces it before any pass runs.
+    """
+
+    def output_types(self) -> list[Type]:
+        require(types_of(self.inputs) == [Type(INT64)], "a draw takes one i64")
+        return [Type(INT64)] * 2
+
+    def describe(self) -> str:
+        return "draw"
+
+
 def format_key(key: Key) -> str:
     return ",".join("_" if x is None else f"{x.start}:{x.stop}:{x.step}" for x in key)
 

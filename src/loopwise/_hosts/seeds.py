@@ -1,0 +1,49 @@
+"""What a kernel that draws without a key takes from its caller: a seed, and positions."""
+
+import importlib
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loopwise import _hosts as hosts
+from loopwise._environment import current_environment
+from loopwise._errors import TraceError
+from loopwise._ir.types import INT64, Shape
+
+NEEDS_KEY = "Pass a key as an argument, and draw with key=; see loopwise.random.key and split."
+
+
+def needs_key(where: str) -> TraceError:
+    return TraceError(f"a random draw with no key would be frozen under {where}", NEEDS_KEY)
+
+
+def fresh_seed(arrays: Sequence[Any]) -> Any:
+    """An int64 with no dimensions. A tensor stays one, so that torch's tracers record its draw."""
+    if "jax" in sys.modules and _is_under_jax():
+        raise needs_key("a JAX transformation")
+    if (torch := sys.modules.get("torch")) is not None:
+        levels = torch._C._functorch.get_interpreter_stack() or ()
+        if any(level.key() == torch._C._functorch.TransformType.Vmap for level in levels):
+            raise needs_key("torch.vmap")
+        if any(isinstance(array, torch.Tensor) for array in arrays):
+            return torch.empty((), dtype=torch.int64, device="cpu").random_()
+    return np.array(current_environment()._next_seed(), INT64)
+
+
+def _is_under_jax() -> bool:
+    state = importlib.import_module("jax.extend.core").get_opaque_trace_state
+    here = state()
+    with sys.modules["jax"].core.eval_context():
+        return bool(here != state())
+
+
+def positions(shape: Shape, arrays: Sequence[Any], batches: Sequence[Shape]) -> Any:
+    """The place of each entry of `shape` in C's order, to go beside arrays with these batches."""
+    if hosts.choose(arrays).name == "Dask":
+        from loopwise._hosts.dask.chunks import lazy_positions
+
+        return lazy_positions(shape, arrays, batches)
+    return np.arange(math.prod(shape), dtype=INT64).reshape(shape)
