@@ -56,30 +56,30 @@ def _scale(query: Any, scale: Any) -> Any:
     return 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
 
 
-def _scores(query: Any, key: Any, is_causal: bool, mask: Any, scale: Any) -> Any:
-    scores = query @ _for_each_head(key, query).mT * _scale(query, scale)
+def _scores(query: Any, keys: Any, is_causal: bool, mask: Any, scale: Any) -> Any:
+    scores = query @ _for_each_head(keys, query).mT * _scale(query, scale)
     if is_causal:
-        scores = xp.where(iota(query.shape[-2], -2) >= iota(key.shape[-2]), scores, -math.inf)
+        scores = xp.where(iota(query.shape[-2], -2) >= iota(keys.shape[-2]), scores, -math.inf)
     return scores if mask is None else scores + mask
 
 
 @implements(aten._scaled_dot_product_flash_attention_for_cpu)
 def attention(
-    query: Any, key: Any, value: Any, dropout: Any, is_causal: bool, *, attn_mask: Any, scale: Any
+    query: Any, keys: Any, values: Any, dropout: Any, is_causal: bool, *, attn_mask: Any, scale: Any
 ) -> Any:
     if dropout:
         return NotImplemented
-    scores = _scores(query, key, is_causal, attn_mask, scale)
+    scores = _scores(query, keys, is_causal, attn_mask, scale)
     weights, log_total = normalization.masked_softmax(scores, -1)
-    return weights @ _for_each_head(value, query), log_total[..., 0]
+    return weights @ _for_each_head(values, query), log_total[..., 0]
 
 
 @implements(aten._scaled_dot_product_flash_attention_for_cpu_backward)
 def attention_backward(
     grad: Any,
     query: Any,
-    key: Any,
-    value: Any,
+    keys: Any,
+    values: Any,
     output: Any,
     log_total: Any,
     dropout: Any,
@@ -92,11 +92,11 @@ def attention_backward(
         batch, own, *rest = shared.shape
         return xp.sum(reshape(each, (batch, own, each.shape[1] // own, *rest)), axis=2)
 
-    weights = xp.exp(_scores(query, key, is_causal, attn_mask, scale) - log_total[..., None])
-    to_weights = grad @ _for_each_head(value, query).mT
+    weights = xp.exp(_scores(query, keys, is_causal, attn_mask, scale) - log_total[..., None])
+    to_weights = grad @ _for_each_head(values, query).mT
     to_scores = weights * (to_weights - _total(grad * output, -1)) * _scale(query, scale)
     return (
-        to_scores @ _for_each_head(key, query),
-        gathered(to_scores.mT @ query, key),
-        gathered(weights.mT @ grad, value),
+        to_scores @ _for_each_head(keys, query),
+        gathered(to_scores.mT @ query, keys),
+        gathered(weights.mT @ grad, values),
     )

@@ -36,8 +36,6 @@ def _key(indices: Sequence[Any]) -> tuple[Any, ...]:
 
 @implements(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(x: Any, indices: Sequence[Any], *, result: Type) -> Any:
-    if any(map(_is_mask, indices)):
-        return NotImplemented
     return x[_key(indices)] if result.size else full(result.shape, 0, result.dtype)
 
 
@@ -155,3 +153,14 @@ def index_fill(x: Any, dim: int, index: Any, value: Any, *, result: Type) -> Any
         return x
     filled = xp.at(with_axis(x))[along(dim, with_axis(index))].set(fitted(value, result.dtype))
     return reshape(filled, x.shape)
+
+
+@implements(aten.nonzero_static)
+def nonzero_static(x: Any, *, size: int, fill_value: int) -> Any:
+    table = full((size + 1, x.ndim), fill_value, xp.int64)  # the last row takes what is left over
+    if x.ndim and x.size:
+        mask = reshape(x != 0, -1)
+        grids = xp.broadcast_arrays(*(iota(n, axis, x.ndim) for axis, n in enumerate(x.shape)))
+        rows = reshape(xp.stack(grids, axis=-1), (x.size, x.ndim))
+        table = xp.at(table)[xp.where(mask, _ranks(mask, size + 1), size)].set(rows)
+    return table[:size]

@@ -97,7 +97,7 @@ def _over_batch(x: Any) -> tuple[int, ...]:
 
 
 @implements(aten._native_batch_norm_legit_functional)
-def batch_norm_and_statistics(
+def batch_norm(
     x: Any,
     weight: Any,
     bias: Any,
@@ -126,22 +126,9 @@ def batch_norm_and_statistics(
     return y, centre, scale, *updated
 
 
-@implements(aten.native_batch_norm.default)
-def batch_norm(*args: Any, result: Sequence[Type]) -> Any:
-    running_mean, running_variance, is_training = args[3:6]
-    if is_training and not (running_mean is None and running_variance is None):
-        return NotImplemented  # it writes to those, though its schema does not say so
-    return batch_norm_and_statistics(*args, result=result)[:3]
-
-
 @implements(aten._native_batch_norm_legit.no_stats)
 def batch_norm_without_statistics(x: Any, weight: Any, bias: Any, *rest: Any, result: Any) -> Any:
-    return batch_norm(x, weight, bias, None, None, *rest, result=result)
-
-
-@implements(aten._native_batch_norm_legit_no_training)
-def batch_norm_without_training(*args: Any, result: Sequence[Type]) -> Any:
-    return batch_norm(*args[:5], False, *args[5:], result=result)
+    return batch_norm(x, weight, bias, None, None, *rest, result=result)[:3]
 
 
 @implements(aten.native_batch_norm_backward)

@@ -44,9 +44,19 @@ def _batch_norm(
     """Its schema does not say that it writes to the running statistics."""
     if mean is None or variance is None:
         return aten._native_batch_norm_legit.no_stats(x, weight, bias, training, *rest)
-    if not training:
-        return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *rest)
     return aten._native_batch_norm_legit(x, weight, bias, mean, variance, training, *rest)
+
+
+@rewrites(aten._native_batch_norm_legit.default)
+def _batch_norm_legit(*args: Any) -> Any:
+    return NotImplemented if args[5] else _batch_norm_no_training(*args[:5], *args[6:])
+
+
+@rewrites(aten._native_batch_norm_legit_no_training.default)
+def _batch_norm_no_training(*args: Any) -> Any:
+    """The CPU's kernel saves no statistics, though the meta kernel has room for them."""
+    y, mean, *_ = aten._native_batch_norm_legit_functional(*args[:5], False, *args[5:])
+    return y, mean.new_empty(0), mean.new_empty(0)
 
 
 @rewrites(aten.index.Tensor)
