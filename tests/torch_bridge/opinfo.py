@@ -32,7 +32,7 @@ UNINITIALISED = {
     *("resize_", "resize_as_"),
 }
 # From best to worst. An entry's verdict is the worst of its samples'.
-VERDICTS = "match", "form", "refused", "WRONG"
+VERDICTS = "match", "rounding", "form", "refused", "WRONG"
 
 
 class Outcome(NamedTuple):
@@ -110,7 +110,14 @@ def check(info, sample, options):
         limits = tolerances(info, options.dtype)
         opinfo_checks.compare(ours, theirs, limits)
         compare = opinfo_checks.compare if options.grad else opinfo_checks.for_entry(info, sample)
-        compare(found, expected, limits)
+        try:
+            compare(found, expected, limits)
+        except AssertionError:
+            if compare is not opinfo_checks.compare or options.dtype is torch.float64:
+                raise
+            exact = run(*tree_map_only(torch.Tensor, widened, original))
+            opinfo_checks.check_rounding(found, expected, exact, limits)
+            return Outcome("rounding")
     except NotImplementedError as error:
         if named := re.match(r"(\w+\.\w+\.\w+) is not supported (.*?);.*env\.register", str(error)):
             return Outcome("refused", " ".join(named.groups()).removesuffix(" by loopwise"))
@@ -122,6 +129,10 @@ def check(info, sample, options):
     except Exception as error:
         return wrong(error, sample, options)
     return Outcome("match")
+
+
+def widened(tensor):
+    return copied(tensor).double() if tensor.is_floating_point() else copied(tensor)
 
 
 def form(tensor):
@@ -154,9 +165,10 @@ def write_figure(counts, backend):
     figure = (
         f"Of the {counts.total()} entries of `op_db` that torch {torch.__version__.split('+')[0]} "
         f"runs in float32 on the CPU, **{counts['match']} match** eager\ntorch on every sample "
-        f"with the `{backend}` backend. Another {counts['form']} have random or uninitialised "
-        f"values, and match\nin shape and dtype. {counts['refused']} raise `NotImplementedError` "
-        f"for some sample, and {counts['WRONG'] or 'none'} differ."
+        f"with the `{backend}` backend. Another {counts['rounding']} miss the tolerance, but are as "
+        f"near to\nthe float64 result as eager torch is, and {counts['form']} have random or "
+        f"uninitialised values, and match in\nshape and dtype. {counts['refused']} raise "
+        f"`NotImplementedError` for some sample, and {counts['WRONG'] or 'none'} differ."
     )
     text, found = re.subn(
         r"Of the \d+ entries .*? differ\.", figure, MANUAL.read_text(), flags=re.S
@@ -188,7 +200,7 @@ def main():
             counts[outcome.verdict] += 1
             seconds = time.process_time() - start
             print(
-                f"{outcome.verdict:8}{info.full_name} ({seconds:.1f} s)", outcome.detail, flush=True
+                f"{outcome.verdict:9}{info.full_name} ({seconds:.1f} s)", outcome.detail, flush=True
             )
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
     if options.write:

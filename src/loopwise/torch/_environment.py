@@ -15,7 +15,7 @@ from loopwise import _environment as general
 from loopwise._hosts.torch.tensors import Tensor
 from loopwise._options import Options
 from loopwise._trace.builder import ACTIVE
-from loopwise.torch._running import arrays, kernels, routes, tensors
+from loopwise.torch._running import arrays, entries, kernels, routes, tensors
 from loopwise.torch._running.entries import Setting
 from loopwise.torch._running.rewrites import FUNCTIONS
 from loopwise.torch._running.schemas import Call, leaves, mapped
@@ -64,6 +64,7 @@ class Environment(general.Environment):
         super().__init__(**settings)
         _checked(self._options.get("backend"))
         self._operators, self._functions = _OperatorMode(self), _FunctionMode(self)
+        self._seeds = 0, iter(entries.draw, None)  # for `loopwise.random`
         self._known: tuple[Any, Any] = None, None
 
     def __enter__(self) -> Self:
@@ -77,6 +78,10 @@ class Environment(general.Environment):
         self._operators.__exit__(None, None, None)
         self._functions.__exit__(None, None, None)
         super().__exit__(*exception)
+
+    def manual_seed(self, seed: int) -> None:
+        """Seed torch's generator, from which `loopwise.random` draws here too."""
+        torch.manual_seed(seed)
 
     def register(self, op: Callable[..., Any], implementation: Callable[..., Any]) -> None:
         """Add or override an operation, in this environment and those nested in it.

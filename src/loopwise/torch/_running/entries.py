@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,8 @@ from loopwise._trace.scalars import cast, wrap
 from loopwise._trace.values import from_graph
 from loopwise.torch._aten.table import Entry
 from loopwise.torch._running import forms, kernels, tensors
-from loopwise.torch._running.dtypes import HALVES, computed, converted, rounded
-from loopwise.torch._running.schemas import PLACEMENT, Call, leaves, mapped
+from loopwise.torch._running.dtypes import HALVES, UnservedError, computed, converted, rounded
+from loopwise.torch._running.schemas import PLACEMENT, Call, arguments, leaves, mapped
 from loopwise.torch._running.tensors import Form
 
 # In a trace, results of constants are constants, which Python can read, up to this many entries.
@@ -38,7 +39,8 @@ class Setting(NamedTuple):
     is_on_device: bool = False  # whether JAX keeps its arrays outside the CPU's memory
 
 
-class _Input(NamedTuple):
+@dataclass(frozen=True)
+class _Input:
     """In place of a tensor, or of a number that need not be a constant."""
 
     position: int
@@ -75,6 +77,8 @@ def run(entry: Entry, call: Call, setting: Setting) -> Any:
         if template is NotImplemented:
             return template
         if template.is_seeded or any(map(kernels.is_traced, arrays)) or _is_large(template):
+            if template.is_seeded and _generator(call) not in (None, torch.default_generator):
+                raise UnservedError("with a generator of its own inside compiled code")
             return _run_traced(entry, template, arrays)
         options = _ON_CONSTANTS
     if (plan := _PLANS.get((key, options))) is None:
@@ -83,17 +87,24 @@ def run(entry: Entry, call: Call, setting: Setting) -> Any:
         return plan
     arrays += plan.numbers
     if plan.is_seeded is not None:
-        arrays.append(drawn_key(call) if plan.is_seeded else np.zeros((), INT64))
+        arrays.append(_drawn_key(call) if plan.is_seeded else np.zeros((), INT64))
     outputs = kernels.run(plan.kernel, arrays, in_jax=setting.is_on_device)
     return _as_tensors(plan.results, outputs, setting.may_hold)
 
 
-def drawn_key(call: Call) -> Any:
-    """From torch's generator, which is the only state that there is."""
-    generator = next((x for argument, x in call.bound() if argument.name == "generator"), None)
-    with tensors.unwatched():
+def draw(generator: Any = None) -> int:
+    """64 bits from torch's generator, which is the only state that there is."""
+    with tensors.unwatched(), torch._C.DisableTorchFunction():
         key = torch.empty((), dtype=torch.int64, device="cpu")
-        return np.array(key.random_(_KEY_RANGE[0], None, generator=generator).item(), INT64)
+        return int(key.random_(_KEY_RANGE[0], None, generator=generator))
+
+
+def _generator(call: Call) -> Any:
+    return next((x for argument, x in call.bound() if argument.name == "generator"), None)
+
+
+def _drawn_key(call: Call) -> Any:
+    return np.array(draw(_generator(call)), INT64)
 
 
 def _as_tensors(results: Any, outputs: Sequence[Any], may_hold: bool) -> Any:
@@ -105,8 +116,11 @@ def _as_tensors(results: Any, outputs: Sequence[Any], may_hold: bool) -> Any:
 
 
 @functools.cache
-def _parameters(entry: Entry) -> frozenset[str]:
-    return frozenset(inspect.signature(entry.function).parameters)
+def _extras(entry: Entry, op: Any) -> frozenset[str]:
+    """The names of the entry's parameters that the schema's positional arguments leave."""
+    count = sum(not (each.is_keyword or each.name in PLACEMENT) for each in arguments(op))
+    parameters = enumerate(inspect.signature(entry.function).parameters.values())
+    return frozenset(x.name for n, x in parameters if n >= count or x.kind is x.KEYWORD_ONLY)
 
 
 def _template(entry: Entry, call: Call, key: Hashable) -> Any:
@@ -143,7 +157,8 @@ def _template(entry: Entry, call: Call, key: Hashable) -> Any:
     kept = [argument for argument, _ in bound.values() if argument.name not in PLACEMENT]
     args = [values[argument.name] for argument in kept if not argument.is_keyword]
     kwargs = {argument.name: values[argument.name] for argument in kept if argument.is_keyword}
-    return _Template(Call(call.op, args, kwargs), numbers, results, "key" in _parameters(entry))
+    is_seeded = "key" in _extras(entry, call.op)
+    return _Template(Call(call.op, args, kwargs), numbers, results, is_seeded)
 
 
 def _is_operand(type: str) -> bool:
@@ -185,7 +200,7 @@ def _evaluate(entry: Entry, template: _Template, inputs: Sequence[Any], key: Any
         return from_graph(value if x.dtype is None else cast(value, computed(x.dtype)))
 
     extras = {"key": key} if template.is_seeded else {}
-    if "result" in _parameters(entry):
+    if "result" in _extras(entry, template.call.op):
         extras["result"] = mapped(lambda x: x.type if isinstance(x, Form) else x, template.results)
     found = template.call.map(argument).run(functools.partial(entry.function, **extras))
     if found is NotImplemented:
@@ -267,7 +282,9 @@ def _run_concrete(entry: Entry, call: Call, given: Sequence[Tensor], setting: Se
     template = _template(entry, call, None)
     use = f"given to {call.op}, whose result's shape depends on its values"
     arrays = [np.array(tensors.concrete(tensors.read(tensor), use)) for tensor in given]
-    extras = {"key": drawn_key(call)[()]} if template.is_seeded else {}
+    if template.is_seeded and setting.is_capturing:
+        raise UnservedError("inside compiled code")
+    extras = {"key": _drawn_key(call)[()]} if template.is_seeded else {}
     filled = template.call.map(lambda x: arrays[x.position] if isinstance(x, _Input) else x)
     with untraced(), np.errstate(all="ignore"):
         found = filled.run(functools.partial(entry.function, **extras))

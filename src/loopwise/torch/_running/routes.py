@@ -35,6 +35,7 @@ _ONLY_METADATA = {
 }
 _REPEATS_ALLOWED = {aten.fill_, aten.zero_, aten.masked_fill_, aten.index_fill_, aten.index_put_}
 
+_MISSING = "by loopwise"
 _DECOMPOSING: ContextVar[tuple[Hashable, ...]] = ContextVar("decomposing", default=())
 
 
@@ -73,10 +74,12 @@ def run(call: Call, context: Context, registered: Callable[..., Any] | None) -> 
             result = _run_registered(registered, call, context)
         return _run(call, context) if result is NotImplemented else result
     except UnservedError as error:
-        raise NotImplementedError(
+        refusal = NotImplementedError(
             f"{call.op} is not supported {error}; run it outside the environment, or add it with "
             f"env.register(torch.ops.{call.op}, implementation)"
-        ) from None
+        )
+        vars(refusal)["_refused"] = call.op, str(error)
+        raise refusal from None
 
 
 def _run(call: Call, context: Context) -> Any:
@@ -101,7 +104,10 @@ def _run(call: Call, context: Context) -> Any:
             return result
     if call.op is operator.RUN:
         return _run_kernel(call, context.setting)
-    return _conformed(call, given, _decompose(call, context), context.setting)
+    if call.op.namespace == "prims" or decomposition_of(call.op) is None:
+        return _decompose(call, context)
+    expected = forms.results(call, forms.signature(call, []))
+    return _conformed(_decompose(call, context), leaves(expected), given, context.setting)
 
 
 def _is_on_cpu(call: Call, given: list[Tensor]) -> bool:
@@ -226,9 +232,17 @@ def _decompose(call: Call, context: Context) -> Any:
     result = NotImplemented
     if function is not None and key not in _DECOMPOSING.get():  # some lead back to themselves
         with _decomposing(key), context.watching:
-            result = call.run(function)
+            try:
+                result = call.run(function)
+            except NotImplementedError as error:
+                part, reason = vars(error).get("_refused", (None, ""))
+                if part is None:
+                    raise
+                if reason != _MISSING or part.namespace == "aten" and part is not call.op:
+                    reason = f"since it needs {part}" if reason == _MISSING else reason
+                raise UnservedError(reason) from None
     if result is NotImplemented:
-        raise UnservedError("with these arguments" if call.op in TABLE else "by loopwise")
+        raise UnservedError("with these arguments" if call.op in TABLE else _MISSING)
     return result
 
 
@@ -241,11 +255,8 @@ def _decomposing(key: Hashable) -> Iterator[None]:
         _DECOMPOSING.reset(token)
 
 
-def _conformed(call: Call, given: list[Tensor], result: Any, setting: Setting) -> Any:
+def _conformed(result: Any, expected: list[Any], given: list[Tensor], setting: Setting) -> Any:
     """A decomposition may return an argument, a view of one, or strides other than torch's."""
-    if call.op.namespace == "prims":
-        return result
-    expected = leaves(forms.results(call, forms.signature(call, [])))
     wanted = iter(expected if len(expected) == len(leaves(result)) else [])
     seen = {id(tensor.untyped_storage()) for tensor in given}
 
@@ -254,7 +265,7 @@ def _conformed(call: Call, given: list[Tensor], result: Any, setting: Setting) -
         if not isinstance(tensor, torch.Tensor):
             return tensor
         own = Form(tensor.dtype, tuple(tensor.shape), tensor.stride())
-        if not isinstance(form, Form) or form[:2] != own[:2]:
+        if not isinstance(form, Form) or (form.dtype, form.shape) != (own.dtype, own.shape):
             form = Form.of(tensor)
         if form != own or id(tensor.untyped_storage()) in seen:
             tensor = tensors.new(form, tensors.read(tensor), may_hold=setting.may_hold)

@@ -71,14 +71,14 @@ def _is_written(argument: Any) -> bool:
 
 
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, tuple | list) and not hasattr(tree, "_fields"):
+    if isinstance(tree, tuple | list):
         items = [mapped(change, each) for each in tree]
         return items if isinstance(tree, list) else tuple(items)
     return change(tree)
 
 
 def leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, tuple | list) and not hasattr(tree, "_fields"):
+    if isinstance(tree, tuple | list):
         return [leaf for each in tree for leaf in leaves(each)]
     return [tree]
 

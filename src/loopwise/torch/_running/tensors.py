@@ -8,7 +8,7 @@ way a view is torch's own, with its sizes, strides and offset.
 import copy
 import sys
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +27,8 @@ unwatched = torch._C._DisableTorchDispatch
 _TYPE_STRINGS = {**{t: own.str for t, own in NUMPY_DTYPES.items()}, torch.bfloat16: "=u2"}
 
 
-class Form(NamedTuple):
+@dataclass(frozen=True)
+class Form:
     """All of a new tensor but its values."""
 
     dtype: Any
@@ -116,7 +117,7 @@ def as_held(view: Tensor) -> Tensor:
 
 def new(form: Form, array: Any, *, may_hold: bool = False) -> Tensor:
     """With `may_hold`, one in memory can still be written to with values that are not."""
-    dtype, shape, steps = form
+    dtype, shape, steps = form.dtype, form.shape, form.strides
     builder = ACTIVE.get()
     content = Content(dtype, builder.block if builder else None)
     if isinstance(array, np.ndarray | np.generic):
