@@ -245,7 +245,7 @@ def test_under_jax_transformations():
 def test_a_tracer_cannot_reach_python_or_an_ordinary_tensor():
     outside = torch.zeros(3)
     with Environment(backend="jax") as env:
-        for use in (torch.Tensor.tolist, outside.copy_, lambda x: x[0].item(), torch.nonzero):
+        for use in (lambda x: x.tolist(), outside.copy_, lambda x: x[0].item(), torch.nonzero):
             with pytest.raises(lw.TraceError, match="a traced tensor cannot be"):
                 jax.jit(lambda array: use(env.wrap(array)))(jnp.ones(3))
 

@@ -218,6 +218,7 @@ def test_modes_without_gradients(mode, backend):
     assert_matches_torch(program, grid(3, 4), backend=backend)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_torchs_own_transformations():
     def program(x):
         return torch.func.vmap(torch.func.grad(lambda v: v.sin().sum()))(x), torch.func.jvp(

@@ -18,7 +18,7 @@ from loopwise._trace.builder import ACTIVE
 from loopwise.torch._running import arrays, entries, kernels, routes, tensors
 from loopwise.torch._running.entries import Setting
 from loopwise.torch._running.rewrites import FUNCTIONS
-from loopwise.torch._running.schemas import Call, leaves, mapped
+from loopwise.torch._running.schemas import Call, has_out, leaves, mapped
 
 _BACKENDS = ("numpy", "jax", "native")
 _OPERATORS = torch._ops.OpOverload, torch._ops.OpOverloadPacket
@@ -108,7 +108,8 @@ class Environment(general.Environment):
                     return call.run(op)
             self._log("dispatch %s", op)
             context = routes.Context(self._setting(call), self.dispatch, self._operators)
-            return routes.run(call, context, self._override(op, op.overloadpacket))
+            packet = None if has_out(op) else op.overloadpacket
+            return routes.run(call, context, self._override(op, packet))
 
     def wrap(self, array: Any) -> Tensor:
         """Return a tensor with the values of one of NumPy's or JAX's arrays.

@@ -40,8 +40,8 @@ def converted(value: Value, dtype: Any) -> Value:
     last = emit(op.bitwise_and, emit(op.bitwise_right_shift, bits, _bits(16)), _bits(1))
     bits = emit(op.add, bits, emit(op.add, last, _bits(0x7FFF)))  # ties go to even
     nearest = emit(op.bitcast, emit(op.bitwise_and, bits, _bits(0xFFFF0000)), dtype=FLOAT32)
-    # As an exact correction, so that derivatives pass.
-    corrected = emit(op.subtract, value, emit(op.subtract, fixed, nearest))
+    # This takes away 0, and lets derivatives pass.
+    corrected = emit(op.subtract, nearest, emit(op.subtract, fixed, value))
     is_finite = emit(op.equal, emit(op.subtract, fixed, fixed), Constant(0, FLOAT32))
     return emit(op.select, is_finite, corrected, value)
 

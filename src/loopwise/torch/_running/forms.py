@@ -11,6 +11,11 @@ from loopwise.torch._running.schemas import Call, arguments, mapped
 from loopwise.torch._running.tensors import Form, unwatched
 
 _MOST_KEPT = 8192
+# Their CPU kernels insist on it, and their meta kernels do not.
+_ONE_DTYPE = {
+    getattr(torch.ops.aten, name).default
+    for name in ("mm", "bmm", "mv", "addmm", "addmv", "addbmm", "baddbmm", "convolution")
+}
 
 
 class Cache(dict[Hashable, Any]):
@@ -51,6 +56,8 @@ def results(call: Call, key: Hashable) -> Any:
         return _KNOWN[key]
     except KeyError:
         pass
+    if call.op in _ONE_DTYPE and len(dtypes := {str(x.dtype) for x in call.tensors()}) > 1:
+        raise RuntimeError(f"{call.op} needs one dtype, but got {' and '.join(sorted(dtypes))}")
     with unwatched():
         trial = call.map(_on_meta)
         if any(each.name == "device" and each.is_keyword for each in arguments(call.op)):
@@ -58,7 +65,8 @@ def results(call: Call, key: Hashable) -> Any:
         try:
             found = mapped(_form, trial.run(call.op))
         except RuntimeError as error:
-            if not isinstance(error, NotImplementedError) and "meta" not in str(error).lower():
+            cannot_tell = isinstance(error, NotImplementedError) or "meta" in str(error).lower()
+            if call.op.namespace == "aten" and not cannot_tell:
                 raise
             found = NotImplemented
     return _KNOWN.keep(key, found)

@@ -60,6 +60,11 @@ def arguments(op: Any) -> list[Argument]:
     ]
 
 
+@functools.cache
+def has_out(op: Any) -> bool:
+    return any(argument.is_out for argument in arguments(op))
+
+
 def _default(argument: Any) -> Any:
     value = argument.default_value
     is_dtype = value is not None and "ScalarType" in str(argument.real_type)
