@@ -14,6 +14,7 @@ from benchmarks import (
     magnets,
     measure,
     memory,
+    network,
     out_of_core,
     report,
     scaling,
@@ -33,6 +34,7 @@ JOBS = (
     "linalg",
     "special",
     "solvers",
+    "network",
     "magnets",
     "startup",
     "hosts",
@@ -105,6 +107,8 @@ def main():
         special.run()
     if "solvers" in (names or JOBS):
         solvers.run()
+    if "network" in (names or JOBS):
+        network.run()
     if "magnets" in (names or JOBS):
         magnets.run()
     if "memory" in (names or JOBS):

@@ -240,8 +240,8 @@ def test_a_kernel_written_with_torch_s_functions():
 
 
 def test_a_function_of_torch_s_that_is_not_known_is_refused():
-    f = lw.elementwise(lambda x: torch.digamma(x))
-    with pytest.raises(lw.TraceError, match="digamma"):
+    f = lw.elementwise(lambda x: torch.complex(x, x))
+    with pytest.raises(lw.TraceError, match="complex"):
         f(points(3))
 
 

@@ -153,7 +153,7 @@ def _with_settings(
     """The result, and whether the element succeeded."""
     session = current()
     caller = session.options
-    session.options = caller._replace(**settings)
+    session.options, session.is_torch = caller._replace(**settings), False
     try:
         if catches(settings, reports_success):
             session.options = session.options._replace(on_error="nan")

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from loopwise._errors import TraceError
-from loopwise._syntax import calls, control, guards, iteration, local_arrays, opaque, writes
+from loopwise._syntax import (
+    calls,
+    control,
+    guards,
+    iteration,
+    local_arrays,
+    opaque,
+    tensors,
+    writes,
+)
 from loopwise._syntax.deferred import Deferred, is_traced, raise_exception
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import (
@@ -63,12 +72,21 @@ def special_method(value: Any, name: str) -> MethodType | None:
         type(value)
     ):
         return None
-    if not isinstance(_find_in_class(type(value), (name, None)), FunctionType):
+    if not isinstance(found := _find_in_class(type(value), (name, None)), FunctionType):
         return None
+    if name != "__call__" and tensors.is_leaf(found) and current().outside.holds(value):
+        return None  # torch's containers are read as any from outside are
     return MethodType(class_attribute(type(value), name), value)
 
 
-def load_attribute(holder: Any, name: str) -> Any:
+def load_attribute(
+    holder: Any, name: str, *, is_torch: bool = False, is_called: bool = False
+) -> Any:
+    found = tensors.attribute(holder, name, is_torch=is_torch, is_called=is_called)
+    return load_plain_attribute(holder, name) if found is None else found
+
+
+def load_plain_attribute(holder: Any, name: str) -> Any:
     outside = current().outside
     is_read_in_place = not is_container(holder) or name == "get"  # which needs just one item
     if isinstance(holder, type | ModuleType | Enum) or (outside.holds(holder) and is_read_in_place):
@@ -105,6 +123,9 @@ def read_attribute(holder: Any, name: str) -> Any:
 
 def _load_from_instance(instance: Any, name: str) -> Any:
     if name == "__dict__":
+        position = current().position
+        if position and tensors.home_of(position.frame.function):  # which only looks for names
+            return current().heap.new(contents(instance))
         raise TraceError("compiled code cannot use __dict__", "Use getattr and setattr.")
     if special_method(instance, "__getattribute__"):
         return opaque.call(getattr, [instance, name], {})

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import sys
 import warnings
 from collections.abc import Callable
 from types import FunctionType
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._errors import TraceError
-from loopwise._syntax import access, calls, iteration, opaque, operators, prelude
+from loopwise._syntax import access, calls, iteration, opaque, operators, prelude, tensors
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import UNBOUND
@@ -78,6 +79,8 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 
 def _reversed(iterable: Any, /) -> Any:
+    if tensors.is_module(iterable):
+        iterable = tuple(iteration.items(iterable))
     if isinstance(iterable, iteration.Lazy) or (sequence := _sequence(iterable)) is None:
         return opaque.call(reversed, [iterable], {}, only_moves=True)
     last = sequence.length - 1
@@ -152,6 +155,12 @@ def _class_of(value: Any) -> Any:
     return stand_ins.get(type(value), type(value))
 
 
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    if current().is_torch and tensors.is_tensor(value):
+        return issubclass(sys.modules["torch"].Tensor, classes)
+    return issubclass(_class_of(value), classes)
+
+
 def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
     try:
         return access.read_attribute(holder, name)
@@ -171,6 +180,8 @@ def _text(function: Builtin) -> Builtin:
     def convert(*args: Any) -> Any:
         if args and isinstance(args[0], Table):
             raise args[0].refusal("being turned into text")
+        if function is repr and args and tensors.home_of(type(args[0])) and is_traced(args):
+            return calls.call(type(args[0]).__repr__, args, {})  # a distribution, in its errors
         return Deferred(function, *args) if is_traced(args) else opaque.call(function, args, {})
 
     return convert
@@ -225,7 +236,7 @@ BUILTINS: dict[Any, Builtin] = {
     abs: lambda value, /: operators.unary("abs", value),
     bool: lambda value=False, /: operators.truth(value),
     type: _class_of,
-    isinstance: lambda value, classes, /: issubclass(_class_of(value), classes),
+    isinstance: _isinstance,
     issubclass: issubclass,
     callable: callable,
     warnings.warn: _warn,

@@ -24,6 +24,7 @@ from loopwise._syntax import (
     prelude,
     source,
     statements,
+    tensors,
 )
 from loopwise._syntax.binding import binder
 from loopwise._syntax.deferred import Deferred, is_traced
@@ -93,23 +94,31 @@ def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
     session = current()
     if isinstance(function, Closure):
         return function(*args, **kwargs)
+    if isinstance(function, tensors.Method):
+        if function.is_torchs(args, kwargs):
+            return function(*args, **kwargs)
+        function = access.load_plain_attribute(function.receiver, function.__name__)
+    if session.is_torch:
+        args, kwargs = tensors.with_numpy_dtypes(function, args, kwargs)
     if isinstance(function, MethodType) and not is_foreign(function.__self__):
-        inner, receiver = (_part(function, name) for name in ("__func__", "__self__"))
+        inner, receiver = (part_of(function, name) for name in ("__func__", "__self__"))
         return call(inner, [receiver, *args], kwargs)
     if implementation := look_up(builtin_functions.BUILTINS, function):
         return implementation(*args, **kwargs)
     if implementation := standard_implementation(function):
         session.environment._log("dispatch %s", describe(function))
         return implementation(*args, **kwargs)
+    if tensors.is_leaf(function):
+        return tensors.bridge().call(function, args, kwargs)
     if isinstance(function, FunctionType) and owner_of(function) is not Owner.FOREIGN:
-        return _call_python(function, args, kwargs)
+        return call_python(function, args, kwargs)
     if isinstance(function, functools.partial):
-        inner, first, keywords = (_part(function, name) for name in ("func", "args", "keywords"))
+        inner, first, keywords = (part_of(function, name) for name in ("func", "args", "keywords"))
         return call(inner, [*first, *args], {**keywords, **kwargs})
     if isinstance(function, _Memoised):
         named = [*enumerate(args), *kwargs.items()]
         if not all(isinstance(value, int | float | str | None) for _, value in named):
-            return call(_part(function, "__wrapped__"), args, kwargs)
+            return call(part_of(function, "__wrapped__"), args, kwargs)
         typed = tuple((name, type(value), value) for name, value in named)
         return session.outside.settle(session.outside.read(function, _memoised_result, typed))
     if isinstance(function, type):
@@ -119,7 +128,7 @@ def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
     return _call_foreign(function, args, kwargs)
 
 
-def _part(holder: Any, name: str) -> Any:
+def part_of(holder: Any, name: str) -> Any:
     outside = current().outside
     if not outside.holds(holder):
         return getattr(holder, name)
@@ -168,7 +177,7 @@ def _as_dict(mapping: Any, key: None) -> dict[Any, Any]:
     return dict(mapping)
 
 
-def _call_python(function: FunctionType, args: Args, kwargs: Kwargs) -> Any:
+def call_python(function: FunctionType, args: Args, kwargs: Kwargs) -> Any:
     if owner_of(function) is Owner.COMPILER:
         return current().heap.adopt(function(*args, **kwargs))
     if (found := source.find(function)) is None:
@@ -176,6 +185,8 @@ def _call_python(function: FunctionType, args: Args, kwargs: Kwargs) -> Any:
             raise generators.refusal(function.__name__, "is `async` or has no source text")
         if args and is_record(args[0]) and function.__name__.strip("_") in COMPARISONS:
             return classes.compare_records(function.__name__.strip("_"), *args)
+        if tensors.is_written_for_tensors(function, args):
+            return tensors.bridge().call_without_source(function, args, kwargs)
         return opaque.call_without_source(function, args, kwargs)
     return _run(*found, function, None, defaults_of(function), args, kwargs)
 
@@ -212,7 +223,11 @@ def _run(
         variables[name] = (
             session.heap.new(value) if kind is inspect.Parameter.VAR_KEYWORD else value
         )
-    frame = Frame(scope, text, function, parent, session.heap.new(variables))
+    if parent or text.is_library:
+        is_torch = bool(parent and parent.is_torch)
+    else:
+        is_torch = session.is_torch or tensors.is_written_for_tensors(function, args)
+    frame = Frame(scope, text, function, parent, session.heap.new(variables), is_torch)
     if scope.is_generator:
         return generators.run(frame, values, lambda: _run_body(node, frame))
     return _run_body(node, frame)
@@ -221,7 +236,7 @@ def _run(
 def _run_body(node: FunctionNode, frame: Frame) -> Any:
     session, variables = current(), frame.variables
     # After an exception the position stays where it was raised, for the message.
-    position, callers = session.position, session.callers
+    position, callers, is_torch = session.position, session.callers, session.is_torch
     session.callers = (*callers, position)
     session.open_calls.append((node, session.block))
     try:
@@ -236,7 +251,7 @@ def _run_body(node: FunctionNode, frame: Frame) -> Any:
         raise Unreachable
     session.at(frame, node)
     result = usable(variables[RESULT])
-    session.position, session.callers = position, callers
+    session.position, session.callers, session.is_torch = position, callers, is_torch
     return result
 
 

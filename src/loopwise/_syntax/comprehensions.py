@@ -31,7 +31,9 @@ class Generator(iteration.Lazy):
         self._first = expressions.evaluate(outermost, enclosing) if first is None else first
         scope = comprehension_scope(node, enclosing.scope.name)
         variables = current().heap.new(Variables())
-        self._frame = Frame(scope, enclosing.source, enclosing.function, enclosing, variables)
+        self._frame = Frame(
+            scope, enclosing.source, enclosing.function, enclosing, variables, enclosing.is_torch
+        )
 
     def _iterable(self, depth: int) -> Any:
         clause = self._node.generators[depth]

@@ -15,6 +15,7 @@ from loopwise._syntax import (
     names,
     operators,
     prelude,
+    tensors,
 )
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.frame import Frame
@@ -117,7 +118,10 @@ def _compare(operator: ast.cmpop, left: Any, right: Any) -> Any:
 def _binary(node: ast.BinOp, frame: Frame) -> Any:
     left, right = evaluate(node.left, frame), evaluate(node.right, frame)
     current().at(frame, node)
-    return operators.binary(OPERATORS[type(node.op)], left, right)
+    name = OPERATORS[type(node.op)]
+    if frame.is_torch:
+        left, right = tensors.bridge().operands(name, left, right)
+    return operators.binary(name, left, right)
 
 
 def _unary(node: ast.UnaryOp, frame: Frame) -> Any:
@@ -139,10 +143,11 @@ def _walrus(node: ast.NamedExpr, frame: Frame) -> Any:
     return value
 
 
-def _attribute(node: ast.Attribute, frame: Frame) -> Any:
+def _attribute(node: ast.Attribute, frame: Frame, is_called: bool = False) -> Any:
     holder = _reference(node.value, frame)
     current().at(frame, node)
-    return access.load_attribute(holder, frame.mangled(node.attr))
+    name = frame.mangled(node.attr)
+    return access.load_attribute(holder, name, is_torch=frame.is_torch, is_called=is_called)
 
 
 def _subscript(node: ast.Subscript, frame: Frame) -> Any:
@@ -190,7 +195,10 @@ def _makes_array(function: Any) -> bool:
 
 
 def _call(node: ast.Call, frame: Frame) -> Any:
-    function = evaluate(node.func, frame)
+    if isinstance(node.func, ast.Attribute):
+        function = current().outside.settle(_attribute(node.func, frame, is_called=True))
+    else:
+        function = evaluate(node.func, frame)
     match node.args:
         case [ast.ListComp() as only] if not node.keywords and any(
             function is f for f in (sum, min, max)

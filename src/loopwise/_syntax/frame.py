@@ -45,6 +45,7 @@ class Frame:
     function: FunctionType  # the real function, whose globals and cells enclose everything
     parent: "Frame | None"
     variables: Variables
+    is_torch: bool = False  # its dialect; see `tensors`
 
     def holder(self, name: str) -> "Frame | None":
         """The frame that holds a name, unless it is one of `function`'s globals or cells."""

@@ -1,5 +1,6 @@
 """What the interpreter knows about Python objects, and its own stand-ins for values."""
 
+import abc
 import enum
 import numbers
 import re
@@ -68,10 +69,20 @@ def usable(value: Any) -> Any:
     return value
 
 
+class TorchValue(abc.ABC):  # noqa: B024
+    """torch's immutable values, which are known by name so that it need not be imported."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        names = ("dtype", "device", "layout", "memory_format", "Size")
+        return other.__module__ == "torch" and other.__name__ in names
+
+
 # Immutable, and equal values are interchangeable.
 VALUES = (
     *(type(None), types.EllipsisType, types.NotImplementedType, str, bytes, range),
     *(numbers.Number, np.bool, np.datetime64, np.dtype, np.finfo, np.iinfo, re.Pattern, PurePath),
+    TorchValue,
 )
 CONTAINERS = (list, dict, OrderedDict, set, frozenset)
 _INERT = (

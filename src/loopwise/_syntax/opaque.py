@@ -12,7 +12,7 @@ import numpy as np
 
 from loopwise._environment import describe, standard_implementation
 from loopwise._errors import Location, TraceError
-from loopwise._syntax import access, calls, guards, local_arrays, writes
+from loopwise._syntax import access, calls, guards, local_arrays, tensors, writes
 from loopwise._syntax.deferred import Deferred
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import (
@@ -196,14 +196,27 @@ def _exposed(value: Any) -> Any:
     value = current().outside.settle(value)
     if isinstance(value, ModuleType):
         return _WatchedModule(value)
+    if tensors.is_module(value):
+        return _WatchedNetwork(value)
     if isinstance(value, type) and value.__module__ not in ("builtins", "numpy"):
         current().outside.reads.is_volatile = True
     return _with_callbacks(value)
 
 
 class _WatchedModule(StandIn):
-    def __init__(self, module: ModuleType) -> None:
+    def __init__(self, module: Any) -> None:
         self._module = module
 
     def __getattr__(self, name: str) -> Any:
         return _exposed(access.load_attribute(self._module, name))
+
+
+class _WatchedNetwork(_WatchedModule):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return calls.call(self._module, args, kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _exposed(access.load_item(self._module, key))
+
+    def __len__(self) -> int:
+        return int(calls.call(len, [self._module], {}))

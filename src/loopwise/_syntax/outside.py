@@ -101,7 +101,11 @@ class Outside:
     def _hold(self, value: Any) -> None:
         """Start from an object that guarded values have fixed: a class, a module or a key."""
         if not self.holds(value):
-            self._admit(value, Step(0, guards.constant, value), id(value), Numbers.WATCHED)
+            self.constant(value)
+
+    def constant(self, value: Any) -> Any:
+        """Take in an object that no path leads to, but whose contents may change between calls."""
+        return self._admit(value, Step(0, guards.constant, value), id(value), Numbers.WATCHED)
 
     def expose(self, value: Any) -> None:
         """Note that Python itself gets to use a value, as a key, an index or an argument."""

@@ -94,10 +94,12 @@ class Session(Builder):
         self.has_traced_early = False
         self.is_elementwise = False
         self.has_drawn = False  # a random number with no key
+        self.is_torch = False  # the dialect of the code at hand, which its callees inherit
+        self.from_torch: set[Value] = set()
 
     def at(self, frame: Frame, node: Any) -> None:
         if not frame.source.is_library:
-            self.position = Position(frame, node)
+            self.position, self.is_torch = Position(frame, node), frame.is_torch
 
     def start_at(self, function: Any, name: str) -> None:
         """Errors that belong to no line of a function point at its definition."""

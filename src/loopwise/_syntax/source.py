@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from types import CodeType, FunctionType
 
+from loopwise._syntax.objects import TorchValue
+
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -69,6 +71,8 @@ def has_user_methods(value: object) -> bool:
 def _owner_of_class(cls: type) -> Owner:
     if hasattr(cls, "__dataclass_fields__") and cls.__module__ == "types":
         return Owner.USER  # `make_dataclass` puts its classes there
+    if issubclass(cls, TorchValue):
+        return Owner.FOREIGN
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return owner_of_module(cls.__module__, file)
 

@@ -23,6 +23,7 @@ from loopwise._syntax import (
     opaque,
     operators,
     patterns,
+    tensors,
 )
 from loopwise._syntax.frame import JUMPED, Frame
 from loopwise._syntax.session import current
@@ -147,8 +148,14 @@ def _match(node: ast.Match, frame: Frame) -> None:
     from_case(0)
 
 
+def _enables_gradients(node: ast.With, frame: Frame) -> bool:
+    texts = [ast.unparse(item) for item in node.items]
+    return bool(tensors.home_of(frame.function)) and texts == ["torch.enable_grad()"]
+
+
 def _with(node: ast.With, frame: Frame) -> None:
-    for item in node.items:
+    # torch's distributions turn gradients on, which they always are.
+    for item in () if _enables_gradients(node, frame) else node.items:
         manager = expressions.evaluate(item.context_expr, frame)
         if not isinstance(manager, np.errstate) or item.optional_vars:
             raise TraceError(

@@ -1,8 +1,9 @@
 """Gives `TracedArray` the operators and methods of NumPy's arrays, and `Traced` their methods."""
 
+import importlib
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,21 @@ def _with_plain_errors(name: str, method: Any) -> Any:
     return lambda *args, **kwargs: protocol.traced_call(f".{name}", method, args, kwargs)
 
 
-def _missing(x: TracedArray, name: str) -> NoReturn:
+def _tensor_attribute(x: Any, name: str) -> Any:
+    """For code that is not interpreted."""
+    tensors = importlib.import_module("loopwise._syntax.tensors")
+    return tensors.attribute(x, name, is_torch=False, is_called=False)
+
+
+def _missing_from_scalar(x: Traced, name: str) -> Any:
+    if (found := _tensor_attribute(x, name)) is None:
+        raise AttributeError(f"a number has no attribute {name!r}")
+    return found
+
+
+def _missing(x: TracedArray, name: str) -> Any:
+    if (found := _tensor_attribute(x, name)) is not None:
+        return found
     if name.startswith("_") or not hasattr(np.ndarray, name):
         hint = "; write xp.at(x)[i].set(v), or x[i] = v" if name == "at" else ""
         raise AttributeError(f"an array has no attribute {name!r}{hint}")
@@ -150,7 +165,12 @@ _OF_ARRAYS: dict[str, Any] = {
     "fill": lambda x, value: indexing.set_item(x, ..., manipulation.reshape(value, ())),
     "item": _item,
 }
-_OF_SCALARS = {**_OF_ANY_SHAPE, "__getitem__": _scalar_item, "__iter__": None}
+_OF_SCALARS = {
+    **_OF_ANY_SHAPE,
+    "__getitem__": _scalar_item,
+    "__iter__": None,
+    "__getattr__": _missing_from_scalar,
+}
 _OF_MASKED = _OPERATORS | {name: _spelled(name) for name in REDUCTIONS if hasattr(np.ndarray, name)}
 for _class, _methods in (Masked, _OF_MASKED), (TracedArray, _OF_ARRAYS), (Traced, _OF_SCALARS):
     for _name, _method in _methods.items():

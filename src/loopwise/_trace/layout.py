@@ -60,9 +60,14 @@ def keeping_order(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def view_or_copy(x: TracedArray, shape: Shape) -> TracedArray:
     reshaped = TracedArray.of(shaping.reshape(x.read(), shape))
-    new, old = reshaped.storage, x.storage
-    new.is_in_c_order, reshaped.is_writeable = False, x.is_writeable
+    entangle(reshaped, x)
+    return reshaped
+
+
+def entangle(copy: TracedArray, x: TracedArray) -> None:
+    """Let a new array stand for a view of `x`. A write to either makes the other unreadable."""
+    new, old = copy.storage, x.storage
+    new.is_in_c_order, copy.is_writeable = False, x.is_writeable
     new.is_outside, new.concrete = old.is_outside, old.concrete
     for alias in [old, *old.aliases]:
         new.aliases[alias] = alias.aliases[new] = False
-    return reshaped

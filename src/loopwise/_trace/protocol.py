@@ -87,6 +87,11 @@ def _dispatch(op: Any, args: Any, kwargs: Any) -> Any:
         raise unregistered(op, *args) from None
 
 
+def _torch_function(cls: type, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """Reached only from code that is not interpreted."""
+    return importlib.import_module("loopwise._syntax.calls").call(op, args, kwargs or {})
+
+
 def unregistered(op: Any, *args: Any) -> TraceError:
     return TraceError(
         f"{describe(op)} cannot take traced values",
@@ -178,9 +183,7 @@ TRACED_METHODS: dict[str, Any] = {
     ),
     "__array_ufunc__": _array_ufunc,
     "__array_function__": lambda self, op, types, args, kwargs: _dispatch(op, args, kwargs),
-    "__torch_function__": classmethod(
-        lambda cls, op, types, args=(), kwargs=None: _dispatch(op, args, kwargs or {})
-    ),
+    "__torch_function__": classmethod(_torch_function),
     # JAX looks this up on any argument that it does not know, and does not always call it.
     "__jax_array__": property(_refuse_jax),
     "__array_namespace__": _namespace,

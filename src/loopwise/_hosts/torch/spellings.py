@@ -1,6 +1,7 @@
 """torch's names for the functions on scalars, as entries for the standard registry.
 
-As everywhere in compiled code, dtypes follow NumPy's rules.
+As everywhere in compiled code, dtypes follow NumPy's rules. Any other use of one of these is left
+to torch's own code, as its other functions are.
 """
 
 import math
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from loopwise._environment import describe
 from loopwise._errors import TraceError
 from loopwise._hosts.torch.tensors import NUMPY_DTYPES
-from loopwise._syntax import registry
+from loopwise._ir.types import DType
+from loopwise._syntax import tensors
+from loopwise._syntax.deferred import is_traced
+from loopwise._syntax.iteration import Part
 from loopwise._syntax.session import current
 from loopwise._trace import creation, functions, reductions
 from loopwise._trace.builder import ACTIVE
@@ -21,33 +24,41 @@ from loopwise._trace.comparisons import where
 from loopwise._trace.elementwise import on_entries
 from loopwise._trace.functions import ELEMENTWISE
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS
-from loopwise._trace.protocol import traced_call
 from loopwise._trace.scalars import Scalar, is_scalar, kind_of, strong
-from loopwise._trace.values import is_array, operand, shape_of
+from loopwise._trace.table import Table
+from loopwise._trace.values import is_array, kind_of_any, operand, shape_of
 
 Implementation = Callable[..., Any]
 
 _exp, _log = ELEMENTWISE["exp"], ELEMENTWISE["log"]
 
 
-def _dtype(dtype: Any) -> Any:
+def numpy_dtype(dtype: Any) -> Any:
     if not isinstance(dtype, torch.dtype):
         return dtype
-    current().outside.pin(dtype)
     if dtype not in NUMPY_DTYPES:
         raise TraceError(f"compiled code has no {dtype}", "Use the dtype of a traced value.")
     return NUMPY_DTYPES[dtype]
+
+
+def default_dtype() -> DType:
+    dtype: DType = numpy_dtype(current().outside.read(torch, _default_dtype))
+    return dtype
+
+
+def _default_dtype(module: Any, key: None) -> Any:
+    return module.get_default_dtype()
 
 
 def _tensor(data: Any, dtype: Any = None, device: Any = None, *, copy: bool | None = None) -> Any:
     """A Python float keeps its precision, since the default dtype could change unseen."""
     if dtype is None and is_scalar(data):
         return data
-    return creation.asarray(data, _dtype(dtype), copy=copy)
+    return creation.asarray(data, numpy_dtype(dtype), copy=copy)
 
 
 def _full_like(input: Scalar, fill_value: Scalar, *, dtype: Any = None) -> Scalar:
-    return creation.full_like(input, fill_value, _dtype(dtype))
+    return creation.full_like(input, fill_value, numpy_dtype(dtype))
 
 
 def _as_float(x: Scalar) -> Scalar:
@@ -74,9 +85,7 @@ def _extreme(name: str) -> Implementation:
         if other is None:
             return getattr(reductions, name)(input)
         if is_array(input) and is_scalar(other) and kind_of(other).weak:
-            raise TraceError(
-                f"torch.{name} along a dim cannot take traced values", f"Use xp.{name}."
-            )
+            raise NotImplementedError  # it is a dim
         return on_entries(ELEMENTWISE[f"{name}imum"])(input, other)
 
     return extreme
@@ -94,6 +103,8 @@ _ALIASES = {
     **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"},
     **{"gt": "greater", "ge": "greater_equal", "bitwise_not": "bitwise_invert"},
 }
+_CONVERSIONS = ("tensor", "as_tensor", "asarray")
+_NOT_OURS = {"out", "rounding_mode"}
 _FROM_NUMPY = ("deg2rad", "rad2deg", "fmax", "fmin")
 
 _ELEMENTWISE: dict[str, Implementation] = {
@@ -121,22 +132,42 @@ _FUNCTIONS: dict[str, Implementation] = {
     "full_like": _full_like,
     "zeros_like": lambda input, *, dtype=None: _full_like(input, 0, dtype=dtype),
     "ones_like": lambda input, *, dtype=None: _full_like(input, 1, dtype=dtype),
-    "finfo": lambda type: functions.finfo(_dtype(type)),
-    "iinfo": lambda type: functions.iinfo(_dtype(type)),
+    "finfo": lambda type: functions.finfo(numpy_dtype(type)),
+    "iinfo": lambda type: functions.iinfo(numpy_dtype(type)),
 }
 
 
 def _entry(op: Any, on_scalars: Implementation) -> Implementation:
     """Unlike torch, it takes Python's numbers, which variables often start as."""
-    for_others = registry.entry(op, on_scalars, is_numpy=True)
 
     def implementation(*args: Any, **kwargs: Any) -> Any:
-        is_ours = args and (is_scalar(args[0]) or isinstance(args[0], np.dtype | torch.dtype))
-        if ACTIVE.get() and is_ours:
-            return traced_call(describe(op), on_scalars, args, kwargs)
-        return for_others(*args, **kwargs)
+        if not ACTIVE.get():
+            return op(*args, **kwargs)
+        if _is_ours(op, args, kwargs):
+            try:
+                return on_scalars(*args, **kwargs)
+            except TypeError as error:
+                if "argument" not in str(error):
+                    raise
+            except NotImplementedError:
+                pass
+        return tensors.bridge().call(op, args, kwargs)
 
     return implementation
+
+
+def _is_ours(op: Any, args: Any, kwargs: Any) -> bool:
+    """Whether it is a plain call on real numbers, and NumPy's rules are to give the dtype."""
+    given = [*args, *kwargs.values()]
+    if any(isinstance(each, torch.Tensor) for each in given) or kwargs.keys() & _NOT_OURS:
+        return False
+    if current().is_torch and any(
+        tensors.is_tensor(each) and kind_of_any(each).dtype.kind in "iu" for each in given
+    ):
+        return op.__name__ in _CONVERSIONS
+    if args and (is_scalar(args[0]) or isinstance(args[0], np.dtype | torch.dtype)):
+        return not (current().is_torch and op.__name__ in _CONVERSIONS and not is_traced(args))
+    return is_traced(given) or any(isinstance(each, Table | Part) for each in given)
 
 
 STANDARD: dict[Any, Implementation] = {
