@@ -1,4 +1,4 @@
-"""`Environment`: the options, the random state, the cache folder and the registry of foreign functions."""
+"""`Environment`: the options, the random state, the cache folder and the registry."""
 
 import functools
 import hashlib

@@ -14,7 +14,7 @@ from loopwise._api.function import Function, is_in_dynamo
 from loopwise._backends import python
 from loopwise._environment import current_environment
 from loopwise._hosts import seeds
-from loopwise._ir.types import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, Shape
+from loopwise._ir.types import FLOAT32, FLOATS, INT64, INTEGERS, DType, Shape
 from loopwise._trace import manipulation, shaping
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.functions import dtype_of
@@ -22,6 +22,7 @@ from loopwise._trace.scalars import Kind, wrap
 from loopwise._trace.threefry import child, threefry, wrapped
 from loopwise._trace.values import from_graph, kind_of_any, operand, shape_of
 from loopwise.random._distributions import BY_NAME, Distribution
+from loopwise.xp._creation import default_float
 
 _OWN_OPTIONS: dict[str, Any] = {"compute_dtype": None, "fast_math": False}
 
@@ -112,8 +113,7 @@ def _dtype(distribution: Distribution, given: Any, kinds: Sequence[Kind]) -> DTy
     if given is None:
         if typed := [kind.dtype for kind in kinds if kind.is_float and not kind.weak]:
             return np.result_type(*typed, FLOAT32)
-        is_compiled = ACTIVE.get() or python.IS_RUNNING.get()
-        return FLOAT64 if is_compiled else current_environment().default_dtype
+        return default_float()
     dtype = np.dtype(dtype_of(given))
     if dtype not in (FLOATS if distribution.gives_floats else INTEGERS):
         wanted = "float32 or float64" if distribution.gives_floats else "that of an integer"

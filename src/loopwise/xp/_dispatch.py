@@ -21,6 +21,7 @@ from loopwise._trace.numpy_spellings import multiply, real
 from loopwise._trace.scalars import is_scalar
 from loopwise._trees import Structure, flatten
 from loopwise.xp import _descriptions
+from loopwise.xp._creation import CREATORS, in_environment
 from loopwise.xp._in_dask import IN_DASK, follows_numpy, without_empty_chunks
 from loopwise.xp._in_numpy import IN_NUMPY
 
@@ -56,6 +57,8 @@ def elementwise(name: str) -> Implementation:
 def on_arrays(name: str) -> Implementation:
     in_numpy = _IN_NUMPY.get(name) or getattr(np, name)
     function = dispatched(library.FUNCTIONS[name], in_numpy, IN_DASK.get(name))
+    if name in CREATORS:
+        function = in_environment(name, function)
     return _named(function, name, "loopwise.xp")
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from loopwise._trace.functions import isdtype
 from loopwise._trace.protocol import API_VERSIONS, DEVICE, require_device
+from loopwise.xp._creation import default_float
 
 __array_api_version__ = API_VERSIONS[-1]
 
@@ -34,7 +35,7 @@ class Info:
         """What Python's numbers become. The complex dtype is for concrete arrays only."""
         require_device(device)
         return {
-            "real floating": np.float64,
+            "real floating": default_float().type,
             "complex floating": np.complex128,
             "integral": np.int64,
             "indexing": np.int64,

@@ -16,6 +16,7 @@ from loopwise.torch._aten import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sampling,
     scattering,
     special,
     varying,

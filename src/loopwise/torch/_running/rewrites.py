@@ -8,6 +8,7 @@ import torch
 from loopwise._hosts.torch.tensors import Tensor
 from loopwise.torch._aten.table import aten
 from loopwise.torch._running import tensors
+from loopwise.torch._running.dtypes import HALVES
 
 # Each comes before the table, and may give `NotImplemented`.
 OPERATORS: dict[Any, Callable[..., Any]] = {}
@@ -112,3 +113,34 @@ def _set_data(x: Tensor, data: Any) -> Any:
         x.data = tensors.ordinary(data)
         return None
     return NotImplemented
+
+
+@rewrites(aten.uniform.default)
+def _uniform(x: Tensor, low: float = 0.0, high: float = 1.0, **options: Any) -> Any:
+    """Rounding to 16 bits could reach `high`."""
+    if x.dtype not in HALVES:
+        return NotImplemented
+    drawn = aten.uniform(x.float(), low, high, **options).to(x.dtype)
+    return drawn.masked_fill(drawn >= high, low)
+
+
+@rewrites(aten.rand.default, aten.rand.generator)
+def _rand(size: Any, *, generator: Any = None, **options: Any) -> Any:
+    if (options.get("dtype") or torch.get_default_dtype()) not in HALVES:
+        return NotImplemented
+    return aten.empty(size, **options).uniform_(generator=generator)
+
+
+@rewrites(aten.rand_like.default, aten.rand_like.generator)
+def _rand_like(x: Tensor, *, generator: Any = None, **options: Any) -> Any:
+    if (options.get("dtype") or x.dtype) not in HALVES:
+        return NotImplemented
+    return aten.empty_like(x, **options).uniform_(generator=generator)
+
+
+@rewrites(aten.random.default, getattr(aten.random, "from"))
+def _random(x: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Any:
+    """An open range ends where the dtype starts to skip integers."""
+    if x.dtype not in HALVES or high is not None:
+        return NotImplemented
+    return aten.random(x, low, int(2 / torch.finfo(x.dtype).eps) + 1, **options)
