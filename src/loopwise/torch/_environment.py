@@ -99,7 +99,7 @@ class Environment(general.Environment):
             return self._dispatch_function(op, args, kwargs)
         with torch._C.DisableTorchFunction():
             call = Call(op, args, kwargs)
-            if any(map(arrays.is_array, leaves([args, *kwargs.values()]))):
+            if args and not torch.is_tensor(args[0]) and any(map(arrays.is_array, leaves(args))):
                 call = call.map(lambda x: self.wrap(x) if arrays.is_array(x) else x)
                 result = call.run(functools.partial(self.dispatch, op))
                 return mapped(lambda x: self.unwrap(x) if torch.is_tensor(x) else x, result)
@@ -129,7 +129,8 @@ class Environment(general.Environment):
             return arrays.unwrap(tensor, self._setting())
 
     def _dispatch_function(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if not _is_torchs(op) and not Call(op, args, kwargs).tensors():
+        is_torchs = (args and torch.is_tensor(args[0])) or _is_torchs(op)
+        if not is_torchs and not Call(op, args, kwargs).tensors():
             return super().dispatch(op, *args, **kwargs)
         for function in self._override(op), general.look_up(FUNCTIONS, op):
             if function and (result := function(*args, **kwargs)) is not NotImplemented:
@@ -140,6 +141,8 @@ class Environment(general.Environment):
             return op(*args, **kwargs)
 
     def _override(self, op: Any, packet: Any = None) -> Callable[..., Any] | None:
+        if not self._registry and not any(each._registry for each in general.ENTERED.get()):
+            return None
         found = self._registered(op) or (packet and self._registered(packet))
         if not found or op in _OVERRIDDEN.get():
             return None

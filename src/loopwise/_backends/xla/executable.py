@@ -60,7 +60,9 @@ class XlaExecutable:
         size, (small, large), body = math.prod(batch.shape), self._blocks, self._node.body
         block = small if size <= large // 4 else large
         lanes = (block,) if batch.shape or batch.inputs else ()
-        shared = [jax.device_put(np.asarray(a, a.dtype.newbyteorder("="))) for a in batch.shared]
+        shared = [np.asarray(a, a.dtype.newbyteorder("=")) for a in batch.shared]
+        if size > block:  # for a single block, the call itself moves them sooner
+            shared = jax.device_put(shared)
         totals = {n: np.zeros(batch.outputs[n].shape) for n in self._node.summed}
         for start in range(0, size, block):
             stop = min(start + block, size)
@@ -69,7 +71,7 @@ class XlaExecutable:
                 for array, param in zip(batch.inputs, body.params, strict=False)
             ]
             outcome = self._run_block(lanes, stop - start, [*columns, *shared])
-            stacked, sums, status = jax.device_get(jax.block_until_ready(outcome))
+            stacked, sums, status = jax.tree.map(np.asarray, outcome)
             if (status.codes >= 0).any():
                 return Policy.reporting(body, block).report(body, status, start)
             for n, column in stacked.items():

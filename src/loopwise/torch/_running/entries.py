@@ -56,8 +56,8 @@ class _Template(NamedTuple):
 
 class _Plan(NamedTuple):
     kernel: Kernel
+    inputs: Sequence[int]  # among the tensors, the numbers and the key
     results: Any
-    is_seeded: bool | None  # false if the kernel takes a key that it does not use
     numbers: Sequence[Any] = ()
 
 
@@ -86,9 +86,8 @@ def run(entry: Entry, call: Call, setting: Setting) -> Any:
     if plan is NotImplemented:
         return plan
     arrays += plan.numbers
-    if plan.is_seeded is not None:
-        arrays.append(_drawn_key(call) if plan.is_seeded else np.zeros((), INT64))
-    outputs = kernels.run(plan.kernel, arrays, in_jax=setting.is_on_device)
+    inputs = [arrays[n] if n < len(arrays) else _drawn_key(call) for n in plan.inputs]
+    outputs = kernels.run(plan.kernel, inputs, in_jax=setting.is_on_device)
     return _as_tensors(plan.results, outputs, setting.may_hold)
 
 
@@ -273,7 +272,7 @@ def _plan(entry: Entry, call: Call, key: Hashable, arrays: Sequence[Any], option
         kernel = kernels.build(str(call.op), every, body, options, optional)
     if results is NotImplemented:
         return results
-    plan = _Plan(kernel, results, kernels.reads(kernel, -1) if template.is_seeded else None)
+    plan = _Plan(*kernels.trimmed(kernel), results)
     known[:] = [(constants, plan), *known[:_MOST_FOR_A_FAMILY]]
     return plan._replace(numbers=numbers)
 

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,9 +85,12 @@ def _kernel(function: Callable[..., Value], static: Sequence[Any], types: Sequen
     return build(function.__name__, types, lambda *values: [function(*static, *values)], options)
 
 
-def reads(kernel: Kernel, position: int) -> bool:
-    """Whether a parameter is used."""
-    return kernel.body.params[position] in _used(kernel.body)
+def trimmed(kernel: Kernel) -> tuple[Kernel, list[int]]:
+    """Without the parameters that it does not use, and the positions of the others."""
+    used = _used(kernel.body)
+    positions = [n for n, param in enumerate(kernel.body.params) if param in used]
+    body = replace(kernel.body, params=[kernel.body.params[n] for n in positions])
+    return replace(kernel, body=body, usually_shared=(True,) * len(positions)), positions
 
 
 def _used(region: Region) -> set[Value]:

@@ -17,7 +17,7 @@ from loopwise._hosts.torch.tensors import Tensor
 from loopwise._trace.builder import untraced
 from loopwise.torch._aten import TABLE
 from loopwise.torch._aten.table import aten
-from loopwise.torch._running import arrays, entries, forms, kernels, tensors
+from loopwise.torch._running import arrays, entries, forms, kernels, schemas, tensors
 from loopwise.torch._running.dtypes import UnservedError
 from loopwise.torch._running.entries import Setting
 from loopwise.torch._running.rewrites import OPERATORS, without_masks
@@ -155,9 +155,9 @@ def _write(call: Call, context: Context) -> Any:
         return _decompose(call, context)
     outs = {argument.name for argument in arguments(call.op) if argument.is_out}
     kwargs = {name: value for name, value in call.kwargs.items() if name not in outs}
-    takes_dtype = any(each.name == "dtype" and each.is_keyword for each in arguments(functional))
-    if takes_dtype and len(outs) == 1 and kwargs.get("dtype") is None:
-        kwargs["dtype"] = call.kwargs[next(iter(outs))].dtype
+    if len(outs) == 1 and kwargs.get("dtype") is None:
+        if any(each.name == "dtype" and each.is_keyword for each in arguments(functional)):
+            kwargs["dtype"] = call.kwargs[next(iter(outs))].dtype
     try:
         result = context.dispatch(functional, *call.args, **kwargs)
     except NotImplementedError:
@@ -170,8 +170,7 @@ def _write(call: Call, context: Context) -> Any:
 def _written(call: Call, result: Any, context: Context) -> Any:
     """Given what the functional form returns: first the results that are no arguments."""
     targets = [(argument, value) for argument, value in call.bound() if argument.is_written]
-    returns = call.op._schema.returns
-    fresh = sum(each.alias_info is None for each in returns)
+    count, fresh = schemas.result_counts(call.op)
     values = list(result) if fresh + len(targets) > 1 else [result]
     # What is returned comes first, even where it is a later argument.
     targets.sort(key=lambda pair: not pair[0].is_out)
@@ -179,7 +178,7 @@ def _written(call: Call, result: Any, context: Context) -> Any:
         for tensor, new in zip(leaves(target), leaves(value), strict=True):
             if tensor is not None:
                 _assign(call.op, tensor, new, argument.is_out, context)
-    returned = [*values[:fresh], *(target for _, target in targets)][: len(returns)]
+    returned = [*values[:fresh], *(target for _, target in targets)][:count]
     return tuple(returned) if len(returned) > 1 else returned[0] if returned else None
 
 

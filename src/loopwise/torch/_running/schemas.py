@@ -32,7 +32,13 @@ class Call(NamedTuple):
         return Call(self.op, mapped(change, tuple(self.args)), kwargs)
 
     def tensors(self) -> list[Tensor]:
-        return [x for x in leaves([self.args, *self.kwargs.values()]) if torch.is_tensor(x)]
+        found = []
+        for value in (*self.args, *self.kwargs.values()):
+            if isinstance(value, torch.Tensor):
+                found.append(value)
+            elif isinstance(value, list | tuple):
+                found += [each for each in value if isinstance(each, torch.Tensor)]
+        return found
 
     def bound(self) -> Iterator[tuple[Any, Any]]:
         """Each of the schema's arguments, with its value or its default."""
@@ -63,6 +69,13 @@ def arguments(op: Any) -> list[Argument]:
 @functools.cache
 def has_out(op: Any) -> bool:
     return any(argument.is_out for argument in arguments(op))
+
+
+@functools.cache
+def result_counts(op: Any) -> tuple[int, int]:
+    """Of all its results, and of those that are not among its arguments."""
+    returns = op._schema.returns
+    return len(returns), sum(each.alias_info is None for each in returns)
 
 
 def _default(argument: Any) -> Any:
