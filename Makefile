@@ -4,7 +4,7 @@ BIN = .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chart fuzz fuzz-dask accuracy conformance
+.PHONY: demo test lint bench chart fuzz fuzz-dask accuracy conformance torch-coverage
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -41,6 +41,10 @@ accuracy: .venv/installed-test
 CONFORMANCE_EXAMPLES ?= 100
 conformance: .venv/installed-test
 	LOOPWISE_TEST_EXAMPLES=$(CONFORMANCE_EXAMPLES) $(BIN)/pytest -q -n auto tests/xp
+
+# Runs all of PyTorch's operator samples, and writes the counts into the manual.
+torch-coverage: .venv/installed-test
+	$(BIN)/python -m tests.torch_bridge.opinfo --write
 
 # The demo's environment holds the required dependencies and nothing else.
 .venv-demo/installed: pyproject.toml

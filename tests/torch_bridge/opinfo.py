@@ -107,7 +107,8 @@ def check(info, sample, options):
             forms = [tree_map_only(torch.Tensor, form, each) for each in (found, expected)]
             assert forms[0] == forms[1], f"{forms[0]} is not {forms[1]}"
             return Outcome("form")
-        limits = tolerances(info, options.dtype)
+        floats = [x for x in tree_leaves(expected) if torch.is_tensor(x) and x.is_floating_point()]
+        limits = tolerances(info, floats[0].dtype if floats else options.dtype)
         opinfo_checks.compare(ours, theirs, limits)
         compare = opinfo_checks.compare if options.grad else opinfo_checks.for_entry(info, sample)
         try:

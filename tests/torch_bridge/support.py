@@ -35,6 +35,11 @@ def assert_matches_torch(fn, *tensors, backend="numpy", grad=False, **tolerances
     return found[0]
 
 
+def as_if_on_a_device(monkeypatch):
+    """Have JAX keep its arrays, as it does on an accelerator."""
+    monkeypatch.setattr("loopwise.torch._environment._is_on_device", lambda: True)
+
+
 def traced(fn, *args):
     """`fn(*args)` as one compiled function, in which every tensor is traced."""
     leaves, structure = tree_flatten(args)

@@ -20,7 +20,7 @@ from loopwise.torch._aten import TABLE
 from loopwise.torch._running import routes
 from loopwise.torch._running.rewrites import OPERATORS
 from loopwise.torch._running.schemas import functional_form
-from tests.torch_bridge.support import traced
+from tests.torch_bridge.support import as_if_on_a_device, traced
 
 aten = torch.ops.aten
 X = torch.tensor([0.5, -1.0, 2.0])
@@ -209,11 +209,14 @@ def test_wrap_and_unwrap_keep_dtypes_and_share_no_writes(backend, dtype):
     assert array.tolist() == unwrapped.tolist() == [1, 0] and again.tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("is_wrapped", [False, True])
-def test_tensors_stay_usable_after_the_block(is_wrapped):
+@pytest.mark.parametrize("is_on_device", [False, True])
+def test_tensors_stay_usable_after_the_block(is_on_device, monkeypatch):
+    if is_on_device:
+        as_if_on_a_device(monkeypatch)
+    layer = torch.nn.Linear(3, 1)
     with Environment(backend="jax") as env:
-        y = (env.wrap(jnp.arange(6.0)) if is_wrapped else torch.arange(6.0)).view(2, 3) * 2
-        layer = torch.nn.Linear(3, 1)
+        y = env.wrap(jnp.arange(6.0)).view(2, 3) * 2
+        assert (type(y) is torch.Tensor) != is_on_device
         layer.weight.data = y[:1]
     expected, buffer = torch.arange(6.0).view(2, 3) * 2, io.BytesIO()
     torch.save({"y": y, **layer.state_dict()}, buffer)

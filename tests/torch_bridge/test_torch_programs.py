@@ -3,7 +3,6 @@
 import copy
 import random
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 import loopwise as lw
 import loopwise.random
 from loopwise.torch import Environment
-from tests.torch_bridge.support import assert_matches_torch, traced
+from tests.torch_bridge.support import as_if_on_a_device, assert_matches_torch, traced
 
 
 def grid(*shape, dtype=torch.float32):
@@ -102,10 +101,19 @@ def test_writes_on_the_backends_that_compile(backend):
     assert_matches_torch(writes, grid(3, 4), backend=backend)
 
 
-def test_writes_to_a_wrapped_array():
-    with Environment(backend="jax") as env:
-        found = writes(env.wrap(jnp.asarray(grid(3, 4).numpy())))
-    assert [x.tolist() for x in found] == [x.tolist() for x in writes(grid(3, 4))]
+def test_writes_to_arrays_that_jax_keeps(monkeypatch):
+    as_if_on_a_device(monkeypatch)
+    x, expected = grid(3, 4), grid(3, 4)
+    with Environment(backend="jax"):
+        found = writes(x)
+    assert [y.tolist() for y in (*found, x)] == [y.tolist() for y in (*writes(expected), expected)]
+
+
+def test_a_trace_cannot_write_to_a_tensor_from_outside():
+    count = torch.zeros(())
+    with pytest.raises(lw.TraceError, match="read-only"):
+        traced(lambda x: x * count.add_(1), grid(2))
+    assert count == 0
 
 
 def test_any_strided_view_of_a_traced_tensor():

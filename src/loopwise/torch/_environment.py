@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from loopwise import _environment as general
+from loopwise import _hosts as hosts
 from loopwise._hosts.torch.tensors import Tensor
 from loopwise._options import Options
 from loopwise._trace.builder import ACTIVE
@@ -160,12 +161,11 @@ class Environment(general.Environment):
             backend = "numpy" if self._is_capturing else _checked(given.backend) or "numpy"
             options = Options(backend=backend, threads=given.threads, fast_math=given.fast_math)
             self._known = entered, options
-        if ACTIVE.get() and (self._is_capturing or (call and _has_traced(call))):
+        if ACTIVE.get() and (self._is_capturing or any(map(kernels.is_traced, _held_arrays(call)))):
             return Setting(options, is_capturing=True, may_hold=True)
         if options.backend != "jax":
             return Setting(options)
-        jax = importlib.import_module("jax")
-        is_on_device = jax.default_backend() != "cpu"
+        is_on_device = _is_on_device()
         return Setting(options, False, is_on_device or _is_transforming(), is_on_device)
 
 
@@ -182,9 +182,13 @@ def _is_torchs(op: Any) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "torch"
 
 
-def _has_traced(call: Call) -> bool:
-    contents = map(tensors.content_of, call.tensors())
-    return any(content and kernels.is_traced(content.array) for content in contents)
+def _held_arrays(call: Call | None) -> list[Any]:
+    contents = map(tensors.content_of, call.tensors() if call else [])
+    return [content.array for content in contents if content]
+
+
+def _is_on_device() -> bool:
+    return bool(importlib.import_module("jax").default_backend() != "cpu")
 
 
 def _is_transforming() -> bool:
@@ -233,12 +237,13 @@ class _OperatorMode(TorchDispatchMode):  # type: ignore[misc]
         return self._environment.dispatch(op, *args, **kwargs or {})
 
 
-_FOR_WRAPPED = Environment(backend="jax")
+_AFTERWARDS = {backend: Environment(backend=backend) for backend in ("numpy", "jax")}
 
 
 def outside_any_block(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run an operator on held tensors, where no mode has taken it."""
-    environment = FOR_TRACED if ACTIVE.get() else _FOR_WRAPPED
+    is_jaxs = any(map(hosts.host_of, _held_arrays(Call(op, args, kwargs))))
+    environment = FOR_TRACED if ACTIVE.get() else _AFTERWARDS["jax" if is_jaxs else "numpy"]
     return environment.dispatch(op, *args, **kwargs)
 
 

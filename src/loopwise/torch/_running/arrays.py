@@ -40,7 +40,9 @@ def wrap(array: Any, setting: Setting, form: Form | None = None) -> Tensor:
         if dtype is None:
             raise TypeError(f"an array of dtype {own} cannot be wrapped; it must be real")
         form = Form.contiguous(dtype, shape)
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, np.ndarray | np.generic) or (
+        tensors.is_concrete(array) and not setting.is_on_device
+    ):
         array = rounded(array, form.dtype)
     elif kernels.is_traced(array):
         array = from_graph(converted(kernels.as_value(array), form.dtype))
@@ -114,7 +116,4 @@ def _as_result(op: Any, form: Any, found: Any, setting: Setting) -> Any:
         raise ValueError(
             f"the function that is registered for {op} gave the shape {shape}, not {form.shape}"
         )
-    # Only `wrap` itself makes a held tensor of an array that could lie in memory.
-    if not setting.may_hold and tensors.is_concrete(found):
-        found = np.asarray(found)
     return wrap(found, setting, form)

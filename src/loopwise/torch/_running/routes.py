@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import torch
 import torch._dynamo  # meta kernels import it, which must not first happen under a mode
 from torch._decomp import decomposition_table
 
+from loopwise._errors import TraceError
 from loopwise._hosts.torch import operator
 from loopwise._hosts.torch.keys import kernel_of
 from loopwise._hosts.torch.tensors import Tensor
@@ -131,6 +133,9 @@ def _change_metadata(call: Call, given: list[Tensor], setting: Setting) -> Any:
     is_held = [type(tensor) is Held for tensor in given]
     if call.op.overloadpacket is aten.set_ and is_held == [False, True]:
         call = call._replace(args=[given[0], tensors.ordinary(given[1]), *call.args[2:]])
+    elif call.op.overloadpacket in (aten.resize_, aten.resize_as_):
+        size = call.args[1]
+        tensors.make_room(given[0], math.prod(getattr(size, "shape", size)))
     with tensors.unwatched():
         result = call.run(call.op)
     if not (given and is_held[0]) or result is given[0]:
@@ -161,7 +166,7 @@ def _write(call: Call, context: Context) -> Any:
     try:
         result = context.dispatch(functional, *call.args, **kwargs)
     except NotImplementedError:
-        if call.op not in decomposition_table or outs or _DECOMPOSING.get():
+        if call.op not in decomposition_table or outs:
             raise
         return _decompose(call, context)
     return _written(call, result, context)
@@ -183,12 +188,18 @@ def _written(call: Call, result: Any, context: Context) -> Any:
 
 
 def _assign(op: Any, target: Tensor, value: Tensor, is_out: bool, context: Context) -> None:
+    if context.setting.is_capturing and tensors.content_of(target) is None:
+        raise TraceError(
+            "this writes to a tensor from outside the compiled function, which is read-only",
+            "Write to a .clone() of it. If it is a module's buffer, call .eval() on the module.",
+        )
     if target.shape != value.shape:
         if not is_out:
             raise RuntimeError(
                 f"output with shape {list(target.shape)} doesn't match the broadcast shape "
                 f"{list(value.shape)}"
             )
+        tensors.make_room(target, value.numel())
         with tensors.unwatched():
             torch._prims_common.wrappers._maybe_resize_out(target, value.shape)
     if target.dtype is not value.dtype:

@@ -156,7 +156,7 @@ def write(tensor: Tensor, array: Any) -> None:
     if not tensor.numel():
         return
     if content is None:
-        return _store(tensor, concrete(array, "written to a tensor that was made outside"))
+        return _store(tensor, concrete(array, "written to a tensor from outside"))
     if (builder := ACTIVE.get()) and content.block not in (None, builder.block):
         raise TraceError(
             "this writes to a tensor from outside the branch or loop that is being traced",
@@ -175,6 +175,20 @@ def write(tensor: Tensor, array: Any) -> None:
         arrays = content.array, array
         content.array = kernels.apply(strides.write, arrays, content.whole, view)
         content.whole = Geometry(tuple(content.array.shape), (1,))
+
+
+def make_room(tensor: Tensor, count: int) -> None:
+    """Call before `resize_`, since torch cannot lengthen a storage that has no memory."""
+    content, offset = content_of(tensor), tensor.storage_offset()
+    fits = (offset + count) * tensor.element_size() <= tensor.untyped_storage().nbytes()
+    if content is None or content.array is None or fits:
+        return
+    longer = torch.Tensor._make_wrapper_subclass(
+        Held, [offset + count], dtype=tensor.dtype, device="cpu"
+    ).untyped_storage()
+    longer._loopwise_content = content  # which other views go on sharing
+    with unwatched():
+        tensor.set_(longer, offset, tensor.shape, tensor.stride())
 
 
 def concrete(array: Any, use: str) -> Any:
@@ -203,7 +217,7 @@ def is_concrete(array: Any) -> bool:
 
 def _geometry(tensor: Tensor, content: Content) -> Geometry:
     if tensor.dtype is not content.dtype or tensor.is_neg():
-        raise UnservedError("on a view that reinterprets the bits of a traced or wrapped tensor")
+        raise UnservedError("on a view that reinterprets the bits of a tensor that is not in memory")
     return Geometry(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
 
