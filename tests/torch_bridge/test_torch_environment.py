@@ -129,7 +129,9 @@ def test_an_override_may_call_the_original():
         env.register(aten.floor, lambda x: NotImplemented)
         env.register(torch.ceil, lambda x: torch.ceil(x) + 10)
         found = [-X, X.abs(), X.floor(), torch.ceil(X), X.ceil()]
-    assert torch.equal(torch.stack(found), torch.stack([1 - X, 2 * X.abs(), X.floor(), X.ceil() + 10, X.ceil()]))
+    assert torch.equal(
+        torch.stack(found), torch.stack([1 - X, 2 * X.abs(), X.floor(), X.ceil() + 10, X.ceil()])
+    )
 
 
 def test_an_override_reaches_decompositions_and_traces():

@@ -121,7 +121,11 @@ def test_any_strided_view_of_a_traced_tensor():
 
     def geometry():
         shape = [choose.randint(1, 3) for _ in range(choose.randint(0, 3))]
-        return shape, [choose.choice([0, 1, 2, 3, 4, 6, 7, 12]) for _ in shape], choose.randint(0, 20)
+        return (
+            shape,
+            [choose.choice([0, 1, 2, 3, 4, 6, 7, 12]) for _ in shape],
+            choose.randint(0, 20),
+        )
 
     geometries = [geometry() for _ in range(80)]
     positions = [torch.arange(96).as_strided(*each) for each in geometries]
@@ -321,6 +325,8 @@ def test_operators_that_draw_nothing_leave_the_generator_alone():
 def test_draws_inside_a_trace_differ_and_follow_the_environments_seed():
     def draws():
         with lw.Environment(seed=5):
-            return traced(lambda x: torch.cat([x + torch.rand(2), torch.rand_like(x)]), torch.zeros(2))
+            return traced(
+                lambda x: torch.cat([x + torch.rand(2), torch.rand_like(x)]), torch.zeros(2)
+            )
 
     assert len(set(draws().tolist())) == 4 and torch.equal(draws(), draws())

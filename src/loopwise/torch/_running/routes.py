@@ -248,8 +248,8 @@ def _decompose(call: Call, context: Context) -> Any:
                 part, reason = vars(error).get("_refused", (None, ""))
                 if part is None:
                     raise
-                if reason != _MISSING or part.namespace == "aten" and part is not call.op:
-                    reason = f"since it needs {part}" if reason == _MISSING else reason
+                if reason == _MISSING and part.namespace == "aten" and part is not call.op:
+                    reason = f"since it needs {part}"
                 raise UnservedError(reason) from None
     if result is NotImplemented:
         raise UnservedError("with these arguments" if call.op in TABLE else _MISSING)

@@ -80,6 +80,9 @@ class Held(torch.Tensor):  # type: ignore[misc]
             return repr(ordinary(self))
         return f"tensor(<traced>, size={tuple(self.shape)}, dtype={self.dtype})"
 
+    def __format__(self, spec: str) -> str:
+        return format(ordinary(self), spec) if spec else repr(self)
+
     def tolist(self) -> Any:
         return ordinary(self).tolist()
 
@@ -217,7 +220,9 @@ def is_concrete(array: Any) -> bool:
 
 def _geometry(tensor: Tensor, content: Content) -> Geometry:
     if tensor.dtype is not content.dtype or tensor.is_neg():
-        raise UnservedError("on a view that reinterprets the bits of a tensor that is not in memory")
+        raise UnservedError(
+            "on a view that reinterprets the bits of a tensor that is not in memory"
+        )
     return Geometry(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
 
