@@ -65,6 +65,11 @@ def unique(x: Any, is_sorted: bool, has_inverse: bool, has_counts: bool) -> Any:
     return _distinct(x, None, True, has_inverse, has_counts)
 
 
+@implements(aten._unique, is_concrete=True)
+def unique_without_counts(x: Any, is_sorted: bool, has_inverse: bool) -> Any:
+    return unique(x, is_sorted, has_inverse, has_counts=False)[:2]
+
+
 @implements(aten.unique_dim, is_concrete=True)
 def unique_along(x: Any, dim: int, is_sorted: bool, has_inverse: bool, has_counts: bool) -> Any:
     return _distinct(x, dim, True, has_inverse, has_counts)
