@@ -191,6 +191,6 @@ def test_a_graph_does_not_grow_with_its_image():
         return pooling.adaptive_max_pool(y, (3, 3)), pooling.max_pool(y, [Slide(3, 2)] * 2)
 
     small, large = (
-        str(layers.explain(np.ones((1, 2, n, n)), np.ones((2, 2, 3, 3))).graph) for n in (100, 400)
+        str(layers.explain(np.broadcast_to(1.0, (1, 2, n, n)), np.ones((2, 2, 3, 3))).graph) for n in (1000, 4000)
     )
     assert len(large) < 1.1 * len(small)
