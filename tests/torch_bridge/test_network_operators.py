@@ -71,6 +71,7 @@ WITH_GRADIENTS = {
         ],
         noise(1, 2, 5, 5),
     ),
+    "nearest": (lambda x: F.interpolate(x, scale_factor=2.1), noise(1, 2, 7)),
     "negative indices": (lambda x, i: x[i - 3, :, -i], noise(3, 2, 3), REPEATED),
     "accumulating": (lambda x, i, v: x.index_put([i], v, True), noise(3), REPEATED, noise(5)),
     "ignored class": (
@@ -78,7 +79,9 @@ WITH_GRADIENTS = {
         *(noise(5, 3), REPEATED),
     ),
     "bags": (
-        lambda w, i, at: [F.embedding_bag(i, w, at, mode=m, padding_idx=0) for m in ("max", "mean")],
+        lambda w, i, at: [
+            F.embedding_bag(i, w, at, mode=m, padding_idx=0) for m in ("max", "mean")
+        ],
         *(noise(3, 2), REPEATED, tensor([0, 1, 1, 2])),
     ),
 }
@@ -167,6 +170,18 @@ def test_what_torch_refuses_is_the_same_error(call):
         call(noise(3, 2))
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_an_lstm_matches_torch(bias):
+    torch.manual_seed(0)
+    lstm = torch.nn.LSTM(3, 4, bias=bias, batch_first=True, bidirectional=True)
+    names, weights = zip(*lstm.state_dict().items(), strict=True)
+
+    def run(x, *weights):
+        return torch.func.functional_call(lstm, dict(zip(names, weights, strict=True)), x)
+
+    assert_matches_torch(run, noise(2, 5, 3).float(), *weights, grad=True)
+
+
 def test_a_batch_that_is_convolved_in_parts_matches_torch(monkeypatch):
     monkeypatch.setattr(convolution, "_MOST_ENTRIES", 100)
     assert_matches_torch(F.conv1d, noise(6, 2, 9), noise(3, 2, 3), grad=True)
@@ -191,6 +206,7 @@ def test_a_graph_does_not_grow_with_its_image():
         return pooling.adaptive_max_pool(y, (3, 3)), pooling.max_pool(y, [Slide(3, 2)] * 2)
 
     small, large = (
-        str(layers.explain(np.broadcast_to(1.0, (1, 2, n, n)), np.ones((2, 2, 3, 3))).graph) for n in (1000, 4000)
+        str(layers.explain(np.broadcast_to(1.0, (1, 2, n, n)), np.ones((2, 2, 3, 3))).graph)
+        for n in (1000, 4000)
     )
     assert len(large) < 1.1 * len(small)

@@ -90,6 +90,8 @@ def _ranks(mask: Any, count: int) -> Any:
 
 @implements(aten.masked_scatter)
 def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+    if mask.dtype != xp.bool or source.dtype != x.dtype:
+        raise RuntimeError("masked_scatter needs a boolean mask, and a source of the same dtype")
     x, mask = xp.broadcast_arrays(x, mask)
     message = "masked_scatter: the source has fewer elements than the mask has ones"
     require(xp.count_nonzero(mask) <= source.size, lambda: RuntimeError(message))

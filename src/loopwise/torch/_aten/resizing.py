@@ -1,7 +1,7 @@
 """Upsampling and grid sampling."""
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from loopwise import xp
@@ -9,12 +9,18 @@ from loopwise._neural import resizing
 from loopwise._neural.toolkit import iota, pulled_back, transposed
 from loopwise.torch._aten.table import aten, implements
 
+OnAxis = Callable[..., Any]
+
+_SMALL_IMAGE = 128  # the most that its height and width add up to
 _SLOPE = -0.75  # of the cubic kernel, except against aliasing
 
 
-def _step(x: Any, axis: int, count: int, scale: Any, aligns: bool = False) -> Any:
+def _step(
+    x: Any, axis: int, count: int, scale: Any, aligns: bool = False, is_general: bool = True
+) -> Any:
     """How far apart the result's entries lie in `x`. Its rounding decides which are nearest."""
-    length, number = x.shape[axis], xp.float64 if x.dtype == xp.float64 else xp.float32
+    length = x.shape[axis]
+    number = xp.float64 if is_general and x.dtype == xp.float64 else xp.float32
     if aligns:
         return xp.astype(length - 1, number) / (count - 1) if count > 1 else xp.astype(0, number)
     return (
@@ -27,15 +33,19 @@ def _coordinates(count: int, step: Any, aligns: bool) -> Any:
     return step * places if aligns else step * (places + 0.5) - 0.5
 
 
-def _nearest(x: Any, axis: int, count: int, scale: Any) -> Any:
-    if count in (x.shape[axis], 2 * x.shape[axis]):
+def _nearest(x: Any, axis: int, count: int, scale: Any, *, is_general: bool) -> Any:
+    if not is_general and count in (x.shape[axis], 2 * x.shape[axis]):
         return xp.repeat(x, count // x.shape[axis], axis=axis)
-    step = xp.astype(_step(x, axis, count, scale), xp.float32)
-    return resizing.picked(x, axis, xp.floor(step * xp.astype(iota(count), xp.float32)))
+    step = _step(x, axis, count, scale, is_general=is_general)
+    coordinates = _coordinates(count, step, aligns=True)
+    return resizing.picked(x, axis, xp.floor(xp.astype(coordinates, xp.float32)))
 
 
-def _nearest_exact(x: Any, axis: int, count: int, scale: Any) -> Any:
-    centres = _step(x, axis, count, scale) * (iota(count) + 0.5)
+def _nearest_exact(x: Any, axis: int, count: int, scale: Any, *, is_general: bool) -> Any:
+    step = _step(x, axis, count, scale, is_general=is_general)
+    centres = step * (iota(count) + 0.5)
+    if is_general:
+        centres = xp.astype(xp.astype(centres - 0.5, step.dtype), xp.float64) + 0.5
     return resizing.picked(x, axis, xp.floor(xp.astype(centres, xp.float32)))
 
 
@@ -52,40 +62,63 @@ def _cubic(x: Any, axis: int, count: int, scale: Any, aligns: bool) -> Any:
 
 
 def _filtered(
-    kernel: Any, radius: int, x: Any, axis: int, count: int, scale: Any, aligns: bool
+    kernel: Any,
+    radius: int,
+    is_forward: bool,
+    x: Any,
+    axis: int,
+    count: int,
+    scale: Any,
+    aligns: bool,
 ) -> Any:
-    if count == x.shape[axis]:
+    if is_forward and count == x.shape[axis]:
         return x
     step = _step(x, axis, count, scale, aligns)
     coordinates = _coordinates(count, step, aligns=False)
     return resizing.filtered(x, axis, coordinates, kernel, radius, max(float(step), 1))
 
 
-def _upsampling(name: str, on_axis: Callable[..., Any]) -> None:
-    @implements(getattr(aten, name).default)
-    def forward(x: Any, space: Sequence[int], *rest: Any) -> Any:
-        options, scales = rest[: -len(space)], rest[-len(space) :]
-        if options and x.dtype.kind != "f":
-            raise NotImplementedError(f"aten.{name} is only implemented for floats")
-        for axis in range(-1, -len(space) - 1, -1):
-            x = on_axis(x, axis, space[axis], scales[axis], *options)
-        return x
+def _resized(on_axis: OnAxis, x: Any, space: Sequence[int], *rest: Any) -> Any:
+    options, scales = rest[: -len(space)], rest[-len(space) :]
+    if options and x.dtype.kind != "f":
+        return NotImplemented
+    for axis in range(-1, -len(space) - 1, -1):
+        x = on_axis(x, axis, space[axis], scales[axis], *options)
+    return x
 
+
+def _backward(name: str, on_axis: OnAxis) -> None:
     @implements(getattr(aten, f"{name}_backward").default)
     def backward(grad: Any, space: Sequence[int], shape: Sequence[int], *rest: Any) -> Any:
-        return transposed(lambda x: forward(x, space, *rest), shape, grad)
+        return transposed(lambda x: _resized(on_axis, x, space, *rest), shape, grad)
+
+
+def _interpolating(name: str, on_axis: OnAxis, for_backward: OnAxis | None = None) -> None:
+    implements(getattr(aten, name).default)(partial(_resized, on_axis))
+    _backward(name, for_backward or on_axis)
+
+
+def _picking(name: str, on_axis: OnAxis) -> None:
+    """torch has two kernels, which pick differently. Small images and gradients take the same."""
+
+    @implements(getattr(aten, name).default)
+    def forward(x: Any, space: Sequence[int], *scales: Any) -> Any:
+        is_general = len(space) != 2 or sum(space) > _SMALL_IMAGE
+        return _resized(partial(on_axis, is_general=is_general), x, space, *scales)
+
+    _backward(name, partial(on_axis, is_general=False))
 
 
 for _rank, _prefix in enumerate(["", "bi", "tri"], 1):
-    _upsampling(f"upsample_nearest{_rank}d", _nearest)
-    _upsampling(f"_upsample_nearest_exact{_rank}d", _nearest_exact)
-    _upsampling(f"upsample_{_prefix}linear{_rank}d", _linear)
-_upsampling("upsample_bicubic2d", _cubic)
-_upsampling("_upsample_bilinear2d_aa", functools.partial(_filtered, resizing.triangle, 1))
-_upsampling(
-    "_upsample_bicubic2d_aa",
-    functools.partial(_filtered, functools.partial(resizing.cubic, a=-0.5), 2),
-)
+    _picking(f"upsample_nearest{_rank}d", _nearest)
+    _picking(f"_upsample_nearest_exact{_rank}d", _nearest_exact)
+    _interpolating(f"upsample_{_prefix}linear{_rank}d", _linear)
+_interpolating("upsample_bicubic2d", _cubic)
+for _name, _filter in {
+    "_upsample_bilinear2d_aa": partial(_filtered, resizing.triangle, 1),
+    "_upsample_bicubic2d_aa": partial(_filtered, partial(resizing.cubic, a=-0.5), 2),
+}.items():
+    _interpolating(_name, partial(_filter, True), partial(_filter, False))
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)

@@ -39,6 +39,8 @@ def convolution(
     *hints: Any,
     result: Type,
 ) -> Any:
+    if min(*padding, *output_padding) < 0 or min(*stride, *dilation) < 1:
+        raise RuntimeError("padding cannot be negative, and strides and dilations must be positive")
     for other in (weight, bias):
         if other is not None and other.dtype != x.dtype:
             raise RuntimeError(f"the input is {x.dtype}, so the weight and bias should be too")

@@ -92,20 +92,6 @@ def _as_strided_scatter(x: Tensor, values: Tensor, *geometry: Any) -> Tensor:
     return result
 
 
-@rewrites(torch.lstm, table=FUNCTIONS)
-def _lstm(*args: Any, **kwargs: Any) -> Any:
-    """As a packed sequence, which torch never hands whole to oneDNN."""
-    if kwargs or isinstance(args[1], torch.Tensor) or not args[0].numel():
-        return NotImplemented
-    x, *rest, batch_first = args
-    x = x.transpose(0, 1) if batch_first else x
-    with tensors.unwatched():
-        sizes = torch.full(x.shape[:1], x.shape[1], device="cpu")
-    output, *state = torch.lstm(x.flatten(0, 1), sizes, *rest)
-    output = output.unflatten(0, x.shape[:2])
-    return output.transpose(0, 1) if batch_first else output, *state
-
-
 @rewrites(torch.Tensor.data.__set__, table=FUNCTIONS)
 def _set_data(x: Tensor, data: Any) -> Any:
     """An ordinary tensor cannot take over a storage that carries an array."""
