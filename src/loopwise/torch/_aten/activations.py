@@ -24,12 +24,16 @@ def relu(x: Any) -> Any:
 
 
 def log_sigmoid(x: Any) -> Any:
-    return xp.where(x < 0, x, 0) - xp.log1p(xp.exp(xp.where(x < 0, x, -x)))
+    return 0 - _smooth_relu(-x)
+
+
+def _smooth_relu(x: Any) -> Any:
+    return xp.logaddexp(x, 0)
 
 
 def softplus(x: Any, beta: Any = 1, threshold: Any = 20) -> Any:
     z = scaled(x, beta)
-    return xp.where(z > threshold, x, -log_sigmoid(-z) / beta)
+    return xp.where(z > threshold, x, _smooth_relu(z) / beta)
 
 
 def _softplus_backward(grad: Any, x: Any, beta: Any, threshold: Any) -> Any:
@@ -72,7 +76,7 @@ def _silu_backward(grad: Any, x: Any) -> Any:
 
 
 def _mish_backward(grad: Any, x: Any) -> Any:
-    gate = xp.tanh(-log_sigmoid(-x))
+    gate = xp.tanh(_smooth_relu(x))
     return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
@@ -123,7 +127,7 @@ enter(
         "gelu_backward": _gelu_backward,
         "silu": lambda x: x * sigmoid(x),
         "silu_backward": _silu_backward,
-        "mish": lambda x: x * xp.tanh(-log_sigmoid(-x)),
+        "mish": lambda x: x * xp.tanh(_smooth_relu(x)),
         "mish_backward": _mish_backward,
         "hardtanh": hardtanh,
         "hardtanh_backward": lambda grad, x, low, high: xp.where((x <= low) | (x >= high), 0, grad),

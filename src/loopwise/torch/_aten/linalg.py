@@ -3,13 +3,13 @@
 Singular vectors and eigenvectors may differ from torch's in sign, as they do between its devices.
 """
 
-import math
 from typing import Any
 
 import torch
 
 import loopwise as lw
 from loopwise import xp
+from loopwise._trace.written import written
 from loopwise.torch._aten import triangles
 from loopwise.torch._aten.entrywise import require
 from loopwise.torch._aten.table import aten, implements
@@ -176,7 +176,7 @@ def _cholesky_inverse(factor: Any, upper: bool) -> Any:
 def _eigh(a: Any, triangle: str, has_vectors: bool) -> Any:
     a = _symmetric(a.mT if triangle.upper() == "U" else a)
     if has_vectors:
-        return tuple(xp.linalg.eigh(a))
+        return tuple(written("as_lapack.eigh")(a))
     return xp.linalg.eigvalsh(a), xp.zeros(0, dtype=a.dtype)
 
 
@@ -185,7 +185,7 @@ def _svd(a: Any, full_matrices: bool, has_vectors: bool, *, driver: Any) -> Any:
     reason = "The algorithm failed to converge because the input matrix contained non-finite values"
     require(~xp.isnan(a), f"linalg.svd: {reason}.", error=torch.linalg.LinAlgError)
     if has_vectors:
-        return tuple(xp.linalg.svd(a, full_matrices=full_matrices))
+        return tuple(written("as_lapack.svd")(a, full_matrices))
     return xp.zeros(0, dtype=a.dtype), xp.linalg.svdvals(a), xp.zeros(0, dtype=a.dtype)
 
 
@@ -221,20 +221,3 @@ def _pinv(a: Any, *, atol: Any, rtol: Any, hermitian: bool) -> Any:
         largest = xp.linalg.svdvals(lw.stop_gradient(a))[..., 0]
         rtol = xp.maximum(rtol, xp.where(largest > 0, atol / largest, 0))
     return xp.linalg.pinv(a, rtol=rtol)
-
-
-_TAYLOR_TERMS = 18  # enough for float64, once the norm is below 1
-
-
-@implements(aten.linalg_matrix_exp)
-def _matrix_exp(a: Any) -> Any:
-    """By scaling and squaring, in float64."""
-    if not a.size:
-        return a
-    a = xp.astype(a, xp.float64)
-    size = xp.linalg.matrix_norm(lw.stop_gradient(a), ord=1, keepdims=True)
-    halvings = xp.maximum(xp.frexp(size)[1], 0)
-    small, one = xp.ldexp(a, -halvings), identities(a, *a.shape[-2:])
-    start = lw.fori_loop(0, _TAYLOR_TERMS, lambda k, x: one + small @ x / (_TAYLOR_TERMS - k), one)
-    power = lw.fori_loop(0, xp.max(halvings), lambda k, x: xp.where(k < halvings, x @ x, x), start)
-    return xp.where(xp.isfinite(size), power, math.nan)

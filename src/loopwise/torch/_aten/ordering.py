@@ -58,7 +58,8 @@ def _first_smallest(rows: Any) -> Any:
 
 def _middle_of_numbers(rows: Any) -> Any:
     count = xp.count_nonzero(~xp.isnan(rows), axis=-1, keepdims=True)
-    return xp.take_along_axis(xp.argsort(rows), xp.maximum(count - 1, 0) // 2)
+    rank = xp.where(count == 0, rows.shape[-1], count - 1) // 2
+    return xp.take_along_axis(xp.argsort(rows), rank)
 
 
 def _middle(rows: Any) -> Any:
@@ -139,7 +140,7 @@ def _enter_running(names: str, run: Callable[[Any], Any]) -> None:
         return _from_last(run(_to_last(x, dim)), dim, result)
 
 
-_enter_running("cumsum.default", functools.partial(xp.cumulative_sum, axis=-1))
+_enter_running("cumsum.default", lambda rows: xp.cumulative_sum(rows, axis=-1) + 0)
 _enter_running("cumprod.default", functools.partial(xp.cumulative_prod, axis=-1))
 _enter_running("logcumsumexp.default _logcumsumexp", functools.partial(_scanned, xp.logaddexp))
 

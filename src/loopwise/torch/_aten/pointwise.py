@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 import loopwise as lw
 from loopwise import xp
 from loopwise._ir.ops import primitives as op
@@ -53,14 +51,6 @@ def _power(x: Any, n: Any) -> Any:
     return xp.where((n < 0) & (abs(x) != 1), 0, xp.pow(x, xp.where(n < 0, n & 1, n)))
 
 
-def _fixed_power(x: Any, n: Any) -> Any:
-    if not is_float(x):
-        require(n >= 0, "Integers to negative integer powers are not allowed.")
-    elif known(n) in (0.5, -0.5):
-        return xp.sqrt(x) if known(n) > 0 else 1 / xp.sqrt(x)
-    return xp.pow(x, n)
-
-
 def _round(x: Any, *, decimals: int = 0) -> Any:
     if not decimals:
         return xp.round(x)
@@ -81,15 +71,6 @@ def _lerp(start: Any, end: Any, weight: Any) -> Any:
     """From the nearer end, so that both are met exactly."""
     gap = end - start
     return xp.where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
-
-
-def _nan_to_num(x: Any, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Any:
-    if not is_float(x):
-        return x
-    largest = np.finfo(x.dtype).max
-    finite = xp.where(x == math.inf, largest if posinf is None else posinf, x)
-    finite = xp.where(x == -math.inf, -largest if neginf is None else neginf, finite)
-    return xp.where(xp.isnan(x), 0 if nan is None else nan, finite)
 
 
 def _logaddexp2(a: Any, b: Any) -> Any:
@@ -115,13 +96,11 @@ enter(
         "remainder": _remainder,
         "fmod": lambda a, b: xp.fmod(a, _divisor(b)),
         "pow.Tensor_Tensor pow.Scalar": _power,
-        "pow.Tensor_Scalar": _fixed_power,
         "neg": xp.negative,
         "rsqrt": lambda x: 1 / xp.sqrt(x),
         "addcmul": lambda x, a, b, *, value=1: x + scaled(a, value) * b,
         "addcdiv": lambda x, a, b, *, value=1: x + scaled(a, value) / b,
         "lerp": _lerp,
-        "ldexp.Tensor": lambda x, n: x * xp.exp2(n),
         "logaddexp2": _logaddexp2,
         "deg2rad": lambda x: x * (math.pi / 180),
         "rad2deg": lambda x: x * (180 / math.pi),
@@ -134,7 +113,6 @@ enter(
         "clamp_max": lambda x, max: clamp(x, max=max),
         "fmax": lambda a, b: xp.where((a >= b) | xp.isnan(b), a, b),
         "fmin": lambda a, b: xp.where((a <= b) | xp.isnan(b), a, b),
-        "nan_to_num": _nan_to_num,
         "bitwise_not": xp.bitwise_invert,
         "__lshift__": xp.bitwise_left_shift,
         "__rshift__": xp.bitwise_right_shift,
@@ -160,6 +138,22 @@ enter(
 def _where(condition: Any, a: Any, b: Any, *, result: Any) -> Any:
     a, b = (xp.astype(x, result.dtype, copy=False) for x in (a, b))
     return xp.where(condition, a, b)
+
+
+@implements(aten.pow.Tensor_Scalar)
+def _fixed_power(x: Any, n: Any, *, result: Any) -> Any:
+    x = xp.astype(x, result.dtype, copy=False)
+    if n < 0 and result.dtype.kind != "f":
+        raise RuntimeError("Integers to negative integer powers are not allowed.")
+    if abs(n) == 0.5:  # which differs from a power at -0 and -inf
+        return xp.sqrt(x) if n > 0 else 1 / xp.sqrt(x)
+    return x**n
+
+
+@implements(aten.ldexp.Tensor)
+def _ldexp(x: Any, n: Any, *, result: Any) -> Any:
+    x = xp.astype(x, result.dtype, copy=False)
+    return x * xp.exp2(n) if n.dtype.kind == "f" else xp.ldexp(x, n)
 
 
 @implements(aten.gcd, promotes=True)

@@ -1,5 +1,6 @@
 """Products of vectors and matrices, and distances between rows."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -57,3 +58,22 @@ def _trilinear(a: Any, b: Any, c: Any, *lists: Any) -> Any:
         for dims in (*lacking, summed)
     ]
     return xp.einsum(f"{','.join(terms[:3])}->{terms[3]}", a, b, c)
+
+
+@implements(aten._cdist_backward)
+def _cdist_backward(grad: Any, a: Any, b: Any, p: float, distances: Any) -> Any:
+    return xp.sum(_pulls(a[..., :, None, :] - b[..., None, :, :], p, distances, grad), axis=-2)
+
+
+@implements(aten._pdist_backward)
+def _pdist_backward(grad: Any, x: Any, p: float, distances: Any) -> Any:
+    first, second = np.triu_indices(len(x), 1)
+    pulls = _pulls(x[first] - x[second], p, distances, grad)
+    return xp.at(xp.at(xp.zeros_like(x))[first].add(pulls))[second].add(-pulls)
+
+
+def _pulls(gaps: Any, p: float, distances: Any, grad: Any) -> Any:
+    """The gradient in each gap. Unlike a norm's, it is not shared between the largest ones."""
+    ratios = abs(gaps) / distances[..., None]
+    slopes = xp.astype(ratios == 1, gaps.dtype) if p == math.inf else ratios ** (p - 1)
+    return xp.where((gaps == 0) | (p == 0), 0, grad[..., None] * xp.sign(gaps) * slopes)

@@ -38,7 +38,6 @@ def logsumexp(x: Any, axis: Axes) -> Any:
 
 
 _reduction("sum", xp.sum)
-_reduction("nansum", lambda x, axis: xp.sum(xp.where(xp.isnan(x), 0, x), axis=axis), casts=False)
 _reduction("prod", xp.prod)
 _reduction("mean", xp.mean)
 _reduction("amax max.default", xp.max)
@@ -47,6 +46,12 @@ _reduction("any.default any.dim _is_any_true", xp.any, casts=False)
 _reduction("all.default all.dim _is_all_true", xp.all, casts=False)
 _reduction("count_nonzero", xp.count_nonzero, casts=False)
 _reduction("logsumexp", logsumexp)
+
+
+@implements(aten.nansum)
+def _nansum(x: Any, dim: Any, keepdim: bool, *, dtype: Any, result: Any) -> Any:
+    numbers = xp.where(xp.isnan(x), 0, x)
+    return xp.sum(numbers, axis=axes_of(x, dim), dtype=result.dtype, keepdims=keepdim)
 
 
 def _of_listed(reduce: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,6 +76,8 @@ def _moments(finish: Callable[[Any], Any], has_mean: bool) -> Callable[..., Any]
     """In float64, as torch has them, so that no square of a float32 overflows."""
 
     def entry(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+        if x.dtype.kind != "f":
+            raise RuntimeError("std and var only support floating point and complex dtypes")
         x, along = xp.astype(x, xp.float64), {"axis": axes_of(x, dim), "keepdims": keepdim}
         spread = finish(xp.var(x, correction=1 if correction is None else correction, **along))
         return (spread, xp.mean(x, **along)) if has_mean else spread
@@ -100,8 +107,3 @@ def _vector_norm(x: Any, order: Any, dim: Any, keepdim: bool, *, dtype: Any, res
     if order != 0 and math.prod(shape_of(x)[axis] for axis in axes) == 1:
         return xp.reshape(abs(x), result.shape)
     return norm(x, order, axes, keepdim)
-
-
-@implements(aten.equal, promotes=True)
-def _equal(a: Any, b: Any) -> Any:
-    return shape_of(a) == shape_of(b) and xp.all(a == b)
