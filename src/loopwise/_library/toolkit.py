@@ -45,7 +45,7 @@ def routine(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any,
 def factorised(
     name: str, function: Callable[..., Any], *arrays: Any, always: bool = False
 ) -> tuple[Any, ...]:
-    """A `routine` if the first matrix is large or `always`, and otherwise the same steps in place."""
+    """A `routine` if the first matrix is large or `always`, and else the same steps in place."""
     key = function, *(graph_value(x).type for x in arrays), current().options.fast_math
     if key not in _TRACED:
         _TRACED[key] = tidy(_body_of(name, function, arrays))

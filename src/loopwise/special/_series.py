@@ -53,7 +53,6 @@ RECURRENCES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "chebyshev_polynomial_v": (lambda x: 2 * x - 1, lambda k, x, p, q: 2 * x * p - q),
     "chebyshev_polynomial_w": (lambda x: 2 * x + 1, lambda k, x, p, q: 2 * x * p - q),
     "hermite_polynomial_h": (lambda x: 2 * x, lambda k, x, p, q: 2 * x * p - 2 * k * q),
-    "hermite_polynomial_he": (lambda x: x, lambda k, x, p, q: x * p - k * q),
     "laguerre_polynomial_l": (
         lambda x: 1 - x,
         lambda k, x, p, q: ((2 * k + (1 - x)) * p - k * q) / (k + 1),

@@ -174,9 +174,11 @@ def _cholesky_inverse(factor: Any, upper: bool) -> Any:
 
 @implements(aten._linalg_eigh)
 def _eigh(a: Any, triangle: str, has_vectors: bool) -> Any:
-    a = _symmetric(a.mT if triangle.upper() == "U" else a)
+    is_upper = triangle.upper() == "U"  # which LAPACK works through from the other end
+    a = _symmetric(xp.flip(a, axis=(-2, -1)) if is_upper else a)
     if has_vectors:
-        return tuple(written("as_lapack.eigh")(a))
+        values, vectors = written("as_lapack.eigh")(a)
+        return values, xp.flip(vectors, axis=-2) if is_upper else vectors
     return xp.linalg.eigvalsh(a), xp.zeros(0, dtype=a.dtype)
 
 

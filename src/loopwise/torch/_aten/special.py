@@ -73,6 +73,9 @@ def _polygamma(order: int, x: Any, *, result: Any) -> Any:
     x = xp.astype(x, result.dtype)
     if not order:
         return special.digamma(x)
+    if order == 1:
+        rest = _zeta(2.0, xp.where(x < 0.5, 1 - x, x))
+        return xp.where(x < 0.5, math.pi**2 / xp.sin(math.pi * x) ** 2 - rest, rest)
     return (-1) ** (order + 1) * math.gamma(order + 1) * _zeta(order + 1.0, x)
 
 

@@ -38,6 +38,44 @@ def _allclose(*args: Any, **kwargs: Any) -> bool:
     return bool(torch.isclose(*args, **kwargs).all())
 
 
+@rewrites(aten.sub.Tensor, aten.sub.Scalar, aten.rsub.Tensor, aten.rsub.Scalar)
+def _subtract(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    """The meta kernel lets this mistake through."""
+    if any(getattr(x, "dtype", None) is torch.bool for x in (a, b)):
+        raise RuntimeError(
+            "Subtraction, the `-` operator, with a bool tensor is not supported. Invert a mask "
+            "with `~`, or compare two with `^`."
+        )
+    return NotImplemented
+
+
+@rewrites(aten.nextafter.default)
+def _nextafter(a: Tensor, b: Tensor) -> Any:
+    """The table would step through float32."""
+    if (dtype := torch.result_type(a, b)) in HALVES:
+        raise UnservedError(f"with the dtype {dtype}")
+    return NotImplemented
+
+
+@rewrites(aten.linalg_lstsq.default)
+def _lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+    """It has no meta kernel. Each driver gives some of the results, and leaves the others empty."""
+    if (driver := (driver or "gelsy").lower()) not in ("gels", "gelsy", "gelsd", "gelss"):
+        raise RuntimeError(f"torch.linalg.lstsq has no driver {driver!r}")
+    (rows, columns), nothing = a.shape[-2:], a.new_empty(0)
+    is_vector = b.ndim == 1 or b.shape == a.shape[:-1]
+    b = b[..., None] if is_vector else b
+    rtol = 0.0 if driver == "gels" else torch.finfo(a.dtype).eps / 2 if (rcond or 0) < 0 else rcond
+    x, rank = torch.linalg.pinv(a, rtol=rtol) @ b, torch.linalg.matrix_rank(a, rtol=rtol)
+    has_residuals = rows > columns and driver != "gelsy" and bool((rank == columns).all())
+    return (
+        x[..., 0] if is_vector else x,
+        (a @ x - b).square().sum(-2) if has_residuals else nothing,
+        rank.new_empty(0) if driver == "gels" else rank,
+        torch.linalg.svdvals(a) if driver in ("gelsd", "gelss") else nothing,
+    )
+
+
 @rewrites(aten.native_batch_norm.default)
 def _batch_norm(
     x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: float
