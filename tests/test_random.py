@@ -99,6 +99,8 @@ def test_uniform_stays_in_its_range(dtype):
     one, most = dtype(1), np.finfo(dtype).max
     assert (random.uniform(one, np.nextafter(one, 2), 100, key=KEY) == one).all()
     assert random.uniform(one, one, key=KEY) == one
+    assert np.isnan(random.uniform(one, np.inf, key=KEY))
+    assert random.uniform(np.float16(2047), 2048, 100, key=KEY).max() < 2048
     wide = random.uniform(-most, most, 2000, key=KEY)
     assert stats.kstest(wide / most, stats.uniform(-1, 2).cdf).pvalue > 1e-3
     for word in (np.uint64(0), np.uint64(2**64 - 1)):

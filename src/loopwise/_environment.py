@@ -16,6 +16,8 @@ from typing import Any, Self
 import numpy as np
 import platformdirs
 
+from loopwise._errors import TraceError
+from loopwise._locks import COMPILING
 from loopwise._options import Options, float_dtype, validated
 
 Implementation = Callable[..., Any]
@@ -128,6 +130,11 @@ class Environment:
         """Start the draws that have no key afresh, here and in nested environments with no seed."""
         if isinstance(seed, bool) or not hasattr(seed, "__index__"):
             raise TypeError(f"seed must be an integer; got {seed!r}")
+        if COMPILING.is_held:
+            raise TraceError(
+                "this would set the seed once, while compiling",
+                "Seed the environment before the call, or draw with key=.",
+            )
         self._seeds = operator.index(seed), itertools.count()
 
     def _next_seed(self) -> int:

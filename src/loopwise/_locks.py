@@ -18,7 +18,7 @@ class _Compiling:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._saved: list[tuple[int, bool]] = []
+        self._saved: list[tuple[int, bool, int]] = []
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self._lock.acquire,
@@ -26,15 +26,20 @@ class _Compiling:
                 after_in_child=self._lock.release,
             )
 
+    @property
+    def is_held(self) -> bool:
+        """By this thread."""
+        return any(saved[2] == threading.get_ident() for saved in self._saved[:1])
+
     def __enter__(self) -> None:
         self._lock.acquire()
-        self._saved.append((sys.getrecursionlimit(), gc.isenabled()))
+        self._saved.append((sys.getrecursionlimit(), gc.isenabled(), threading.get_ident()))
         sys.setrecursionlimit(self._saved[0][0] + _EXTRA_FRAMES)
         gc.disable()  # a graph's many objects would set off collections of the whole process
 
     def __exit__(self, *exception: object) -> None:
         try:
-            limit, was_collecting = self._saved.pop()
+            limit, was_collecting, _ = self._saved.pop()
             if was_collecting:
                 gc.enable()
             sys.setrecursionlimit(limit)

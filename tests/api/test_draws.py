@@ -197,6 +197,19 @@ def test_every_call_has_a_fresh_seed():
         lw.Environment(seed=0.5)
 
 
+def test_what_would_happen_once_is_refused():
+    class Source:
+        @property
+        def noise(self):
+            return random.uniform()
+
+    source, env = Source(), lw.Environment()
+    with pytest.raises(lw.TraceError, match="all elements would share"):
+        lw.elementwise(lambda x: x + source.noise)(np.ones(2))
+    with pytest.raises(lw.TraceError, match="set the seed once"):
+        lw.elementwise(lambda x: (env.manual_seed(0), x))(np.ones(2))
+
+
 def test_threads_that_share_an_environment_get_different_seeds():
     def draws(env, count):
         with env:
@@ -204,7 +217,7 @@ def test_threads_that_share_an_environment_get_different_seeds():
 
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(draws, [lw.Environment(seed=3)] * 4, [50] * 4))
-    assert sorted(sum(parts, [])) == sorted(set(draws(lw.Environment(seed=3), 200)))
+    assert sorted(np.ravel(parts)) == sorted(set(draws(lw.Environment(seed=3), 200)))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

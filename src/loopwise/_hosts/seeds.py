@@ -12,6 +12,7 @@ from loopwise import _hosts as hosts
 from loopwise._environment import current_environment
 from loopwise._errors import TraceError
 from loopwise._ir.types import INT64, Shape
+from loopwise._locks import COMPILING
 
 NEEDS_KEY = "Pass a key as an argument, and draw with key=; see loopwise.random.key and split."
 
@@ -22,6 +23,11 @@ def needs_key(where: str) -> TraceError:
 
 def fresh_seed(arrays: Sequence[Any]) -> Any:
     """An int64 with no dimensions. A tensor stays one, so that torch's tracers record its draw."""
+    if COMPILING.is_held:
+        raise TraceError(
+            "a property or a cached function draws a random number, which all elements would share",
+            "Draw in a plain function or method, or before the call.",
+        )
     if "jax" in sys.modules and _is_under_jax():
         raise needs_key("a JAX transformation")
     if (torch := sys.modules.get("torch")) is not None:

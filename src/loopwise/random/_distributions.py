@@ -37,6 +37,7 @@ def _uniform(bits: Bits, dtype: DType, low: Any, high: Any) -> Any:
     is_wide = xp.isinf(high - low)
     shrink, grow = (xp.where(is_wide, dtype.type(x), dtype.type(1)) for x in (0.5, 2))
     span = high * shrink - low * shrink
+    span = xp.where(xp.isinf(span), math.nan, span)
     # Copying the sign changes nothing, but keeps every backend from fusing the product and the sum.
     x = (low * shrink + xp.copysign(span * u, span)) * grow
     return xp.where(x == high, xp.nextafter(x, low), x)

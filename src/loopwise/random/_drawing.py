@@ -121,13 +121,14 @@ def _dtype(distribution: Distribution, given: Any, kinds: Sequence[Kind]) -> DTy
     return dtype
 
 
-def _sample(key: Any, start: Any, position: Any, *parameters: Any, name: str, dtype: DType) -> Any:
+def _sample(key: Any, start: Any, position: Any, *parameters: Any, name: str, like: Any) -> Any:
+    """The dtype comes as an array's, so that 16-bit bounds do not round the result to theirs."""
     distribution, key = BY_NAME[name], wrapped(key, INT64)
     counter = start + position * distribution.counters
-    return distribution.sample(lambda n: threefry(key, counter + n), dtype, *parameters)
+    return distribution.sample(lambda n: threefry(key, counter + n), like.dtype, *parameters)
 
 
-_SAMPLE = elementwise(_sample, static=("name", "dtype"), **_OWN_OPTIONS)
+_SAMPLE = elementwise(_sample, static="name", **_OWN_OPTIONS)
 
 
 def draw(
@@ -147,15 +148,15 @@ def draw(
     if ACTIVE.get():
         if key is None:
             key, start = map(wrap, streams.take(count))
-        return _sample(key, start, _positions(own), *parameters, name=name, dtype=dtype)
+        return _sample(key, start, _positions(own), *parameters, name=name, like=dtype.type(0))
     home = _home([key, *parameters])
     positions = seeds.positions(own, [key, *parameters], [key_shape, *shapes])
     if key is None and (running := streams.RUNNING.get()):
         key, start = running.take(count)
     elif key is None:
         key = seeds.fresh_seed(parameters)
-    dtype = hosts.held_as(home, dtype) if distribution.gives_floats else dtype
-    return _run(_SAMPLE, home, key, start, positions, *parameters, name=name, dtype=dtype)
+    like = np.zeros(1, hosts.held_as(home, dtype) if distribution.gives_floats else dtype)
+    return _run(_SAMPLE, home, key, start, positions, *parameters, name=name, like=like)
 
 
 def _whole(shape: Shape, shapes: Sequence[Shape], key_shape: Shape) -> Shape:

@@ -40,8 +40,10 @@ def in_environment(name: str, create: Callable[..., Any]) -> Callable[..., Any]:
         if _is_compiled() or hosts.host_of(result):
             return result
         host, default = hosts.of_backend(), default_float()
-        if (host is hosts.numpy.HOST and default == FLOAT64) or kwargs.get("copy") is False:
+        if host is hosts.numpy.HOST and default == FLOAT64:
             return result
+        if name == "asarray" and (isinstance(args[0], np.ndarray) or kwargs.get("copy") is False):
+            return result  # it is no new array
         is_scalar = isinstance(result, int | float | np.generic)
         if not is_scalar and type(result) is not np.ndarray:
             return result

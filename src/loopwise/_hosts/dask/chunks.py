@@ -1,5 +1,6 @@
 """Aligns the chunks of a call's operands, and checks that each is what its array promised."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -24,11 +25,18 @@ def common(kernel: Kernel, arrays: Sequence[Any]) -> Chunks:
 
 def lazy_positions(shape: Shape, arrays: Sequence[Any], batches: Sequence[Shape]) -> Any:
     """Each entry's place in C's order, cut like these arrays. No task needs the whole."""
-    total = np.zeros((), np.int64)
+    if not shape:
+        return np.zeros((), np.int64)
+    pairs: list[Any] = []
     for axis, sizes in enumerate(_common(shape, arrays, batches)):
         steps = da.arange(shape[axis], chunks=(sizes,), dtype=np.int64)
-        total = total[..., None] + steps * math.prod(shape[axis + 1 :])
-    return total
+        pairs += steps * math.prod(shape[axis + 1 :]), (axis,)
+    meta = np.empty((0,) * len(shape), np.int64)
+    return da.blockwise(_outer_sum, tuple(range(len(shape))), *pairs, align_arrays=False, meta=meta)
+
+
+def _outer_sum(*vectors: Array) -> Any:
+    return functools.reduce(np.add.outer, vectors)
 
 
 def _common(batch: Shape, arrays: Sequence[Any], batches: Sequence[Shape]) -> Chunks:
