@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
-torch = pytest.importorskip("torch")
-
-from loopwise.torch import Environment  # noqa: E402
-from tests.torch_bridge.support import assert_matches_torch  # noqa: E402
+from loopwise.torch import Environment
+from tests.torch_bridge.support import assert_matches_torch
 
 N = 4000
 WEIGHTS = [0.1, 0.0, 0.6, 0.3]
@@ -48,7 +47,7 @@ DISCRETE = {
     "random_ of halves": (lambda: filled(dtype=torch.bfloat16).random_(), stats.randint(0, 257)),
     "bernoulli": (lambda: torch.bernoulli(filled(0.3)), stats.bernoulli(0.3)),
     "bernoulli_": (lambda: filled().bernoulli_(0.3), stats.bernoulli(0.3)),
-    "dropout": (lambda: torch.dropout(filled(0.75), 0.25, True), stats.bernoulli(0.75)),
+    "dropout": (lambda: torch.dropout(filled(0.5), 0.5, True), stats.bernoulli(0.5)),
     "native_dropout": (
         lambda: torch.native_dropout(filled(0.75), 0.25, True)[0],
         stats.bernoulli(0.75),
@@ -126,8 +125,6 @@ def test_generators_keep_their_rules():
 
 
 def test_backends_draw_alike():
-    pytest.importorskip("jax")
-
     def draw():
         return torch.rand(5), torch.randint(10**12, (5,))
 

@@ -32,7 +32,7 @@ def _fraction(bits: Any, digits: int, dtype: DType) -> Any:
 def _uniform(bits: Bits, dtype: DType, low: Any, high: Any) -> Any:
     u = _fraction(bits(0), np.finfo(dtype).nmant + 1, dtype)
     low, high = wrapped(low, dtype), wrapped(high, dtype)
-    if isinstance(low, np.generic) and isinstance(high, np.generic) and (low, high) == (0, 1):
+    if all(isinstance(x, np.generic) for x in (low, high)) and (low, high) == (0, 1):
         return u
     is_wide = xp.isinf(high - low)
     shrink, grow = (xp.where(is_wide, dtype.type(x), dtype.type(1)) for x in (0.5, 2))

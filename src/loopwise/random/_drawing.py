@@ -114,7 +114,7 @@ def _dtype(distribution: Distribution, given: Any, kinds: Sequence[Kind]) -> DTy
         if typed := [kind.dtype for kind in kinds if kind.is_float and not kind.weak]:
             return np.result_type(*typed, FLOAT32)
         return default_float()
-    dtype = np.dtype(dtype_of(given))
+    dtype: DType = np.dtype(dtype_of(given))
     if dtype not in (FLOATS if distribution.gives_floats else INTEGERS):
         wanted = "float32 or float64" if distribution.gives_floats else "that of an integer"
         raise TypeError(f"{distribution.name} needs a dtype that is {wanted}; got {dtype}")
@@ -138,7 +138,7 @@ def draw(
     if is_in_dynamo():
         return _DRAW(name, parameters, shape, dtype, key)
     described = [_described(*pair) for pair in zip(parameters, ("low", "high"), strict=False)]
-    parameters, kinds, shapes = ([each[n] for each in described] for n in range(3))
+    parameters, kinds, shapes = zip(*described, strict=True) if described else ((), (), ())
     key, key_shape = (None, ()) if key is None else _key(key)
     dtype, whole = _dtype(distribution, dtype, kinds), _whole(_sizes(shape), shapes, key_shape)
     # Entries are counted along the axes where they share a key.
