@@ -166,8 +166,8 @@ def write_figure(counts, backend):
     figure = (
         f"Of the {counts.total()} entries of `op_db` that torch {torch.__version__.split('+')[0]} "
         f"runs in float32 on the CPU, **{counts['match']} match** eager\ntorch on every sample "
-        f"with the `{backend}` backend. Another {counts['rounding']} miss the tolerance, but are as "
-        f"near to\nthe float64 result as eager torch is, and {counts['form']} have random or "
+        f"with the `{backend}` backend. Another {counts['rounding']} miss the tolerance, but are "
+        f"as near to\nthe float64 result as eager torch is, and {counts['form']} have random or "
         f"uninitialised values, and match in\nshape and dtype. {counts['refused']} raise "
         f"`NotImplementedError` for some sample, and {counts['WRONG'] or 'none'} differ."
     )

@@ -247,6 +247,17 @@ def test_under_jax_transformations():
     np.testing.assert_allclose(jax.grad(function)(array), torch.func.grad(program)(X), rtol=1e-6)
 
 
+@pytest.mark.parametrize("stop", [torch.detach, torch.no_grad()(torch.clone), lambda x: x.data])
+def test_jax_does_not_differentiate_what_torch_would_not(stop):
+    def function(array):
+        with Environment(backend="jax") as env:
+            return env.unwrap(stop(env.wrap(array)) * 2)
+
+    assert jax.jit(function)(jnp.float32(3)) == 6
+    with pytest.raises(lw.TraceError, match="call_torch"):
+        jax.grad(function)(jnp.float32(3))
+
+
 def test_a_tracer_cannot_reach_python_or_an_ordinary_tensor():
     outside = torch.zeros(3)
     with Environment(backend="jax") as env:

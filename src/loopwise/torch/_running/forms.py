@@ -1,5 +1,6 @@
 """Asks torch's meta kernels for a call's errors, and for the forms of its results."""
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,6 +16,11 @@ _MOST_KEPT = 8192
 _ONE_DTYPE = {
     getattr(torch.ops.aten, name).default
     for name in ("mm", "bmm", "mv", "addmm", "addmv", "addbmm", "baddbmm", "convolution")
+}
+# These have no meta kernel.
+_BROADCASTING = {
+    getattr(torch.ops.aten, name).default
+    for name in ("binomial", "_sample_dirichlet", "_standard_gamma_grad", "_dirichlet_grad")
 }
 
 
@@ -63,7 +69,10 @@ def results(call: Call, key: Hashable) -> Any:
         if any(each.name == "device" and each.is_keyword for each in arguments(call.op)):
             trial = trial._replace(kwargs={**trial.kwargs, "device": torch.device("meta")})
         try:
-            found = mapped(_form, trial.run(call.op))
+            if call.op in _BROADCASTING:
+                found = _form(functools.reduce(torch.add, trial.tensors()))
+            else:
+                found = mapped(_form, trial.run(call.op))
         except RuntimeError as error:
             cannot_tell = isinstance(error, NotImplementedError) or "meta" in str(error).lower()
             if call.op.namespace == "aten" and not cannot_tell:

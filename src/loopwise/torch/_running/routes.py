@@ -4,14 +4,16 @@ import contextlib
 import enum
 import functools
 import math
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 import torch._dynamo  # meta kernels import it, which must not first happen under a mode
 from torch._decomp import decomposition_table
 
+from loopwise import _hosts as hosts
 from loopwise._errors import TraceError
 from loopwise._hosts.torch import operator
 from loopwise._hosts.torch.keys import kernel_of
@@ -23,7 +25,7 @@ from loopwise.torch._running import arrays, entries, forms, kernels, schemas, te
 from loopwise.torch._running.dtypes import UnservedError
 from loopwise.torch._running.entries import Setting
 from loopwise.torch._running.rewrites import OPERATORS, without_masks
-from loopwise.torch._running.schemas import Call, arguments, functional_form, leaves, mapped
+from loopwise.torch._running.schemas import Call, functional_form, leaves, mapped
 from loopwise.torch._running.tensors import Form, Held
 
 _IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -35,6 +37,7 @@ _ONLY_METADATA = {
     *(aten.is_set_to, aten.is_pinned, aten.set_, aten.resize_, aten.resize_as_),
     *(aten._has_same_storage_numel, aten.dense_dim, aten.sparse_dim, aten._efficientzerotensor),
 }
+_DETACHES = {aten.detach.default, aten.detach_.default}
 _REPEATS_ALLOWED = {aten.fill_, aten.zero_, aten.masked_fill_, aten.index_fill_, aten.index_put_}
 
 _MISSING = "by loopwise"
@@ -74,7 +77,11 @@ def run(call: Call, context: Context, registered: Callable[..., Any] | None) -> 
         result = NotImplemented
         if registered is not None:
             result = _run_registered(registered, call, context)
-        return _run(call, context) if result is NotImplemented else result
+        if result is NotImplemented:
+            result = _run(call, context)
+        if context.setting.may_hold and (call.op in _DETACHES or not torch.is_grad_enabled()):
+            mapped(_keep_from_jax, result)
+        return result
     except UnservedError as error:
         refusal = NotImplementedError(
             f"{call.op} is not supported {error}; run it outside the environment, or add it with "
@@ -82,6 +89,27 @@ def run(call: Call, context: Context, registered: Callable[..., Any] | None) -> 
         )
         vars(refusal)["_refused"] = call.op, str(error)
         raise refusal from None
+
+
+def _keep_from_jax(result: Any) -> None:
+    """torch stops derivatives here, and JAX would carry on. That is made an error."""
+    content = tensors.content_of(result)
+    if content and result.is_floating_point() and hosts.host_of(content.array):
+        with sys.modules["jax"].enable_x64(True):
+            content.array = _without_derivative()(content.array)
+
+
+@functools.cache
+def _without_derivative() -> Any:
+    def refuse(*_: Any) -> NoReturn:
+        raise TraceError(
+            "JAX cannot differentiate a block that uses detach, no_grad or a custom backward",
+            "Use loopwise.torch.call_torch, whose derivatives are torch's own.",
+        )
+
+    identity = sys.modules["jax"].custom_jvp(lambda x: x)
+    identity.defjvp(refuse)
+    return identity
 
 
 def _run(call: Call, context: Context) -> Any:
@@ -101,15 +129,19 @@ def _run(call: Call, context: Context) -> Any:
                 return result
     if route is Route.WRITE:
         return _write(call, context)
-    if (entry := TABLE.get(call.op)) is not None:
-        if (result := entries.run(entry, call, context.setting)) is not NotImplemented:
-            return result
+    if (result := _run_entry(call, context.setting)) is not NotImplemented:
+        return result
     if call.op is operator.RUN:
         return _run_kernel(call, context.setting)
     if call.op.namespace == "prims" or decomposition_of(call.op) is None:
         return _decompose(call, context)
     expected = forms.results(call, forms.signature(call, []))
     return _conformed(_decompose(call, context), leaves(expected), given, context.setting)
+
+
+def _run_entry(call: Call, setting: Setting) -> Any:
+    entry = TABLE.get(call.op)
+    return entries.run(entry, call, setting) if entry else NotImplemented
 
 
 def _is_on_cpu(call: Call, given: list[Tensor]) -> bool:
@@ -152,21 +184,16 @@ def _run_registered(function: Callable[..., Any], call: Call, context: Context) 
 
 def _write(call: Call, context: Context) -> Any:
     """In-place and `out=` forms compute new tensors, and then write those."""
-    if (entry := TABLE.get(call.op)) is not None:
-        if (result := entries.run(entry, call, context.setting)) is not NotImplemented:
-            return _written(call, result, context)
+    if (result := _run_entry(call, context.setting)) is not NotImplemented:
+        return _written(call, result, context)
     functional = functional_form(call.op)
     if functional is None or _is_foreach(call.op):
         return _decompose(call, context)
-    outs = {argument.name for argument in arguments(call.op) if argument.is_out}
-    kwargs = {name: value for name, value in call.kwargs.items() if name not in outs}
-    if len(outs) == 1 and kwargs.get("dtype") is None:
-        if any(each.name == "dtype" and each.is_keyword for each in arguments(functional)):
-            kwargs["dtype"] = call.kwargs[next(iter(outs))].dtype
+    _, args, kwargs = schemas.as_functional(call)
     try:
-        result = context.dispatch(functional, *call.args, **kwargs)
+        result = context.dispatch(functional, *args, **kwargs)
     except NotImplementedError:
-        if call.op not in decomposition_table or outs:
+        if call.op not in decomposition_table or schemas.has_out(call.op):
             raise
         return _decompose(call, context)
     return _written(call, result, context)
@@ -208,13 +235,12 @@ def _assign(op: Any, target: Tensor, value: Tensor, is_out: bool, context: Conte
                 f"result type {value.dtype} can't be cast to the desired output type {target.dtype}"
             )
         value = context.dispatch(aten._to_copy.default, value, dtype=target.dtype)
-    if 0 in target.stride() and op.overloadpacket not in _REPEATS_ALLOWED:
-        if any(n > 1 and not step for n, step in zip(target.shape, target.stride(), strict=True)):
-            raise RuntimeError(
-                "unsupported operation: more than one element of the written-to tensor refers to "
-                "a single memory location. Please clone() the tensor before performing the "
-                "operation."
-            )
+    repeats = any(n > 1 and not step for n, step in zip(target.shape, target.stride(), strict=True))
+    if repeats and target.numel() and op.overloadpacket not in _REPEATS_ALLOWED:
+        raise RuntimeError(
+            f"{op} cannot write to a tensor in which more than one element lies at one place in "
+            "memory; write to a .clone() of it"
+        )
     tensors.write(target, tensors.read(value))
 
 

@@ -117,3 +117,18 @@ def functional_form(op: Any) -> Any:
             if own == list(wanted.values()) and not other._schema.is_mutable:
                 return other
     return None
+
+
+def as_functional(call: Call) -> Call:
+    """With no `out`, whose dtype stands in for one that is not given."""
+    other, own = functional_form(call.op), arguments(call.op)
+    outs = [each.name for each in own if each.is_out]
+    kwargs = {name: value for name, value in call.kwargs.items() if name not in outs}
+    takes_dtype = any(each.name == "dtype" and each.is_keyword for each in arguments(other))
+    if takes_dtype and len(outs) == 1 and kwargs.get("dtype") is None:
+        kwargs["dtype"] = call.kwargs[outs[0]].dtype
+    # torch leaves out trailing defaults, which the other form may not have.
+    rest = [each for each in own[len(call.args) :] if not each.is_keyword]
+    theirs = arguments(other)[len(call.args) :]
+    agree = all(a.default == b.default for a, b in zip(rest, theirs, strict=False))
+    return Call(other, call.args if agree else [*call.args, *(a.default for a in rest)], kwargs)

@@ -24,6 +24,7 @@ from loopwise.torch._running.strides import Geometry
 
 unwatched = torch._C._DisableTorchDispatch
 
+_NOTHING = Geometry((0,), (1,))
 _TYPE_STRINGS = {**{t: own.str for t, own in NUMPY_DTYPES.items()}, torch.bfloat16: "=u2"}
 
 
@@ -60,7 +61,7 @@ class Content:
     dtype: Any
     block: Block | None  # where it was made, if that was inside a trace
     array: Any = None
-    whole: Geometry = Geometry((0,), (1,))  # the view that shows `array`
+    whole: Geometry = _NOTHING  # the view that shows `array`
 
 
 class Held(torch.Tensor):  # type: ignore[misc]
