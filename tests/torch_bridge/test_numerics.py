@@ -145,7 +145,7 @@ def test_compiled_derivatives_at_kinks(fn):
     "fn",
     [
         torch.linalg.cholesky,
-        lambda a: torch.linalg.eigh(a, "U").eigenvectors ** 3,
+        lambda a: torch.linalg.eigh(a, "U").eigenvectors ** 4,
         lambda a: torch.linalg.lu_factor(a.flip(0))[0],
         lambda a: torch.linalg.solve_triangular(a, a.mT, upper=True),
     ],
@@ -163,6 +163,15 @@ def test_lu_in_panels(shape):
 def test_triangles_in_panels():
     a = drawn(40, 40) + 9 * torch.eye(40)
     assert_matches_torch(lambda a: torch.linalg.solve_triangular(a, a, upper=True), a)
+
+
+@pytest.mark.parametrize("layout", [lambda a: a, lambda a: a.mT, lambda a: a.repeat(1, 2)[:, ::2]])
+def test_backward_operators_get_the_factors_that_they_expect(layout):
+    def results(a):
+        a = layout(a)
+        return a.det(), a.slogdet().logabsdet, torch.linalg.solve(a, a[0] ** 2)
+
+    assert_matches_torch(results, drawn(3, 3), grad=True)
 
 
 def test_info_names_the_first_failure():

@@ -48,20 +48,20 @@ def _by_rotations(a: Any) -> Any:
 
 
 def _reduced(a: Any) -> tuple[Any, ...]:
-    u, s, vh = toolkit.factorised("svd", factors, a)
+    u, s, vh = toolkit.factorised("svd", _factors, a)
     return s, u, vh.T
 
 
 def _full(a: Any) -> tuple[Any, ...]:
-    u, s, vh = toolkit.factorised("svd_full", complete_factors, a)
+    u, s, vh = toolkit.factorised("svd_full", _complete_factors, a)
     return s, u, vh.T
 
 
-def complete_factors(a: Any) -> tuple[Any, Any, Any]:
-    return factors(a, "complete")
+def _complete_factors(a: Any) -> tuple[Any, Any, Any]:
+    return _factors(a, "complete")
 
 
-def factors(a: Any, mode: Any = "reduced") -> tuple[Any, Any, Any]:
+def _factors(a: Any, mode: Any = "reduced") -> tuple[Any, Any, Any]:
     """QR gives unit vectors for zero singular values too, and completes the basis."""
     s, columns, v = jacobi.orthogonalised(a)
     u, r = np.linalg.qr(columns, mode)

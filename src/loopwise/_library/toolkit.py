@@ -42,14 +42,12 @@ def routine(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any,
     return _results(name, _body_of(name, function, given), given, is_routine=True)
 
 
-def factorised(
-    name: str, function: Callable[..., Any], *arrays: Any, always: bool = False
-) -> tuple[Any, ...]:
-    """A `routine` if the first matrix is large or `always`, and else the same steps in place."""
+def factorised(name: str, function: Callable[..., Any], *arrays: Any) -> tuple[Any, ...]:
+    """A `routine` if the first matrix is large, and otherwise the same steps in place."""
     key = function, *(graph_value(x).type for x in arrays), current().options.fast_math
     if key not in _TRACED:
         _TRACED[key] = tidy(_body_of(name, function, arrays))
-    return _results(name, _TRACED[key], arrays, is_routine=always or is_large(arrays[0]))
+    return _results(name, _TRACED[key], arrays, is_routine=is_large(arrays[0]))
 
 
 # Each use traces its rules, which need the same factorisation several times.

@@ -9,7 +9,6 @@ import torch
 
 import loopwise as lw
 from loopwise import xp
-from loopwise._trace.written import written
 from loopwise.torch._aten import triangles
 from loopwise.torch._aten.entrywise import require
 from loopwise.torch._aten.table import aten, implements
@@ -174,11 +173,9 @@ def _cholesky_inverse(factor: Any, upper: bool) -> Any:
 
 @implements(aten._linalg_eigh)
 def _eigh(a: Any, triangle: str, has_vectors: bool) -> Any:
-    is_upper = triangle.upper() == "U"  # which LAPACK works through from the other end
-    a = _symmetric(xp.flip(a, axis=(-2, -1)) if is_upper else a)
+    a = _symmetric(a.mT if triangle.upper() == "U" else a)
     if has_vectors:
-        values, vectors = written("as_lapack.eigh")(a)
-        return values, xp.flip(vectors, axis=-2) if is_upper else vectors
+        return tuple(xp.linalg.eigh(a))
     return xp.linalg.eigvalsh(a), xp.zeros(0, dtype=a.dtype)
 
 
@@ -187,7 +184,7 @@ def _svd(a: Any, full_matrices: bool, has_vectors: bool, *, driver: Any) -> Any:
     reason = "The algorithm failed to converge because the input matrix contained non-finite values"
     require(~xp.isnan(a), f"linalg.svd: {reason}.", error=torch.linalg.LinAlgError)
     if has_vectors:
-        return tuple(written("as_lapack.svd")(a, full_matrices))
+        return tuple(xp.linalg.svd(a, full_matrices=full_matrices))
     return xp.zeros(0, dtype=a.dtype), xp.linalg.svdvals(a), xp.zeros(0, dtype=a.dtype)
 
 

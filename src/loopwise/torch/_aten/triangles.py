@@ -10,7 +10,7 @@ import loopwise as lw
 from loopwise import xp
 
 _MOST_UNROLLED = 3
-_NARROWEST_PANEL, _MOST_PANELS = 32, 8
+_NARROWEST_PANEL, _MOST_PANELS = 32, 16
 
 
 def repeated(count: int, step: Callable[[Any, Any], Any], state: Any) -> Any:
@@ -81,7 +81,7 @@ def _substituted(a: Any, b: Any, is_unit: bool, width: int) -> Any:
     return repeated(size, step, b)
 
 
-def lu(a: Any, width: int | None = None) -> tuple[Any, Any]:
+def lu(a: Any, width: int | None = None) -> Any:
     """Both factors in one matrix, and the row that each was swapped with, counted from 0."""
     count = min(a.shape[-2:])
     width = width or _panel_width(count)
@@ -97,7 +97,7 @@ def lu(a: Any, width: int | None = None) -> tuple[Any, Any]:
     return xp.concat(halves, axis=-2), xp.concat([first, later + half], axis=-1)
 
 
-def _eliminated(a: Any) -> tuple[Any, Any]:
+def _eliminated(a: Any) -> Any:
     rows, columns, count = xp.arange(a.shape[-2]), xp.arange(a.shape[-1]), min(a.shape[-2:])
 
     def step(k: Any, state: Any) -> Any:
@@ -110,7 +110,7 @@ def _eliminated(a: Any) -> tuple[Any, Any]:
         a = xp.where((rows[:, None] > k) & (columns >= k), right, a)
         return a, xp.where(columns[:count] == k, best, pivots)
 
-    return repeated(count, step, (a, xp.zeros((*a.shape[:-2], count), dtype=xp.int64)))  # type: ignore[no-any-return]
+    return repeated(count, step, (a, xp.zeros((*a.shape[:-2], count), dtype=xp.int64)))
 
 
 def cholesky_pivots(a: Any) -> Any:

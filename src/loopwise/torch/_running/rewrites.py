@@ -57,6 +57,17 @@ def _nextafter(a: Tensor, b: Tensor) -> Any:
     return NotImplemented
 
 
+def _of_transpose(op: Any) -> None:
+    """Their derivatives expect the factors of the transpose, if the matrix is contiguous."""
+    rewrites(op)(
+        lambda a: op(a.mT) if a.is_contiguous() and not a.mT.is_contiguous() else NotImplemented
+    )
+
+
+_of_transpose(aten._linalg_det.default)
+_of_transpose(aten._linalg_slogdet.default)
+
+
 @rewrites(aten.linalg_lstsq.default)
 def _lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
     """It has no meta kernel. Each driver gives some of the results, and leaves the others empty."""
