@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from torch.nn import functional as F
+from torch.nn import functional
 
 import loopwise as lw
 import loopwise.torch
@@ -54,7 +54,7 @@ def assert_has_torchs_gradient(fn, x):
 
 
 ACTIVATIONS = named(
-    F,
+    functional,
     "relu relu6 leaky_relu elu selu celu gelu silu mish softplus sigmoid logsigmoid tanh hardtanh "
     "hardsigmoid hardswish hardshrink softshrink",
 )
@@ -130,6 +130,7 @@ def test_backward_operators_at_kinks():
     [
         *ACTIVATIONS,
         torch.abs,
+        lambda x: x.atan2(x) + x.copysign(-x) + x.new_zeros(()) ** x.relu(),
         lambda x: x.clamp(-1, 1),
         lambda x: x.maximum(-x) + x.fmax(x.new_zeros(())),
         lambda x: x.abs().amax() + x.abs().max(0).values + x.abs().median(),

@@ -44,9 +44,14 @@ def _remainder(a: Any, b: Any) -> Any:
     return xp.where((rest != 0) & xp.not_equal(rest < 0, b < 0), rest + b, rest)
 
 
+def _flat_where(is_flat: Any, x: Any) -> Any:
+    """For points without a derivative, where torch says 0."""
+    return xp.where(is_flat, lw.stop_gradient(x), x)
+
+
 def _power(x: Any, n: Any) -> Any:
     if is_float(x):  # not `**`, which rounds twice for some constant exponents
-        dtype = kind_of(x).dtype
+        dtype, n = kind_of(x).dtype, _flat_where((x == 0) & (n == 0), n)
         return wrap(emit(op.power, convert(x, dtype), convert(n, dtype)))
     return xp.where((n < 0) & (abs(x) != 1), 0, xp.pow(x, xp.where(n < 0, n & 1, n)))
 
@@ -78,8 +83,8 @@ def _logaddexp2(a: Any, b: Any) -> Any:
     return xp.where(xp.isinf(a) & (a == b), a, high + xp.log1p(xp.exp2(low - high)) / math.log(2))
 
 
-_AS_IN_XP = """abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or
-bitwise_right_shift bitwise_xor ceil copysign cos cosh erf erfc exp exp2 expm1 floor hypot lgamma
+_AS_IN_XP = """abs acos acosh asin asinh atan atanh bitwise_and bitwise_left_shift bitwise_or
+bitwise_right_shift bitwise_xor ceil cos cosh erf erfc exp exp2 expm1 floor hypot lgamma
 log log10 log1p log2 logaddexp maximum minimum nextafter reciprocal sin sinh sqrt tan tanh trunc"""
 _TESTS = "isinf isnan logical_and logical_not logical_or logical_xor signbit"
 
@@ -101,6 +106,8 @@ enter(
         "addcmul": lambda x, a, b, *, value=1: x + scaled(a, value) * b,
         "addcdiv": lambda x, a, b, *, value=1: x + scaled(a, value) / b,
         "lerp": _lerp,
+        "atan2": lambda a, b: _flat_where((a == 0) & (b == 0), xp.atan2(a, b)),
+        "copysign": lambda a, b: xp.copysign(abs(a), b),
         "logaddexp2": _logaddexp2,
         "deg2rad": lambda x: x * (math.pi / 180),
         "rad2deg": lambda x: x * (180 / math.pi),

@@ -8,7 +8,7 @@ import torch
 from loopwise._hosts.torch.tensors import Tensor
 from loopwise.torch._aten.table import aten
 from loopwise.torch._running import tensors
-from loopwise.torch._running.dtypes import HALVES
+from loopwise.torch._running.dtypes import HALVES, UnservedError
 
 # Each comes before the table, and may give `NotImplemented`.
 OPERATORS: dict[Any, Callable[..., Any]] = {}
