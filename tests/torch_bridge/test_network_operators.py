@@ -182,6 +182,12 @@ def test_an_lstm_matches_torch(bias):
     assert_matches_torch(run, noise(2, 5, 3).float(), *weights, grad=True)
 
 
+def test_interpolating_bytes_is_refused():
+    image = torch.ones(1, 1, 4, 4, dtype=torch.uint8)
+    with loopwise.torch.Environment(), pytest.raises(NotImplementedError, match="uint8"):
+        F.interpolate(image, size=3, mode="bilinear")
+
+
 def test_a_batch_that_is_convolved_in_parts_matches_torch(monkeypatch):
     monkeypatch.setattr(convolution, "_MOST_ENTRIES", 100)
     assert_matches_torch(F.conv1d, noise(6, 2, 9), noise(3, 2, 3), grad=True)

@@ -15,7 +15,7 @@ def converted(x: Any, dtype: Any) -> Any:
     """As C converts. What no integer holds becomes the lowest one, as it does on x86."""
     x = xp.asarray(x)
     if x.dtype.kind == "f" and dtype.kind in "iu":
-        wide = np.dtype(np.int64 if dtype.itemsize == 8 or dtype.kind == "u" else np.int32)
+        wide: Any = np.dtype(np.int64 if dtype.itemsize == 8 or dtype.kind == "u" else np.int32)
         least = float(np.iinfo(wide).min)
         if dtype == np.uint64:
             x = xp.where(x >= -least, x + 2 * least, x)
@@ -42,7 +42,7 @@ def _filled(number: Any, result: Type) -> Any:
     return full(result.shape, fitted(number, result.dtype), result.dtype)
 
 
-@implements(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero, aten._efficientzerotensor)
+@implements(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
 @implements(aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted)
 @implements(aten.new_empty, aten.new_empty_strided)
 def zeros(*args: Any, result: Type, **options: Any) -> Any:

@@ -57,7 +57,7 @@ def embedding_bag(
     *,
     result: Any,
 ) -> Any:
-    """Of the results that are only for the backward pass, it needs just the rows of the maxima."""
+    """And for the backward pass: each index's bag, the bags' sizes, and the rows of the maxima."""
     if indices.ndim != 1 or offsets.ndim != 1:
         return NotImplemented
     steps = xp.diff(xp.concat([xp.astype(offsets, xp.int64), full(1, indices.size)]))
@@ -67,7 +67,7 @@ def embedding_bag(
     bags = _bags(indices, offsets, count, padding)
     rows = weight[inside(indices, weight.shape[0], RuntimeError)]
     rows = rows if factors is None else rows * factors[:, None]
-    *unused, sources = (full(type.shape, 0, type.dtype) for type in result[1:])
+    sizes, sources = _sizes(bags, count), full(result[3].shape, 0, result[3].dtype)
     totals = full((count + 1, width), 0, weight.dtype)
     if mode != _MAX:
         totals = xp.at(totals)[bags].add(rows)
@@ -77,8 +77,9 @@ def embedding_bag(
         first = combined(full(totals.shape, 0, xp.int64), bags, places, "amin", include_self=False)
         sources = indices[first[:count]]
     if mode == _MEAN:
-        totals = totals / xp.astype(xp.maximum(_sizes(bags, count), 1), totals.dtype)[:, None]
-    return totals[:count], *unused, sources
+        totals = totals / xp.astype(xp.maximum(sizes, 1), totals.dtype)[:, None]
+    owners = _bags(indices, offsets, count, padding=-1)[: result[1].size]
+    return totals[:count], owners, sizes[: result[2].size], sources
 
 
 def _of_each_bag(grad: Any, bags: Any) -> Any:

@@ -14,10 +14,9 @@ def _gate(x: Any) -> Any:
     return 0.5 * xp.tanh(0.5 * x) + 0.5
 
 
-def _lstm(
-    x: Any, from_input: Any, from_state: Any, bias: Any, hidden: Any, cell: Any, reverse: bool
-) -> Any:
+def _lstm(operands: tuple[Any, ...], reverse: bool) -> Any:
     """Time is the first axis."""
+    x, from_input, from_state, bias, hidden, cell = operands
     size = from_state.shape[1]
 
     def step(state: Any, driven: Any) -> Any:
@@ -42,12 +41,12 @@ def layer(*args: Any) -> Any:
     reverse, batch_sizes, mode, _, _, has_biases = args[7:13]
     if mode != _LSTM or batch_sizes:
         return NotImplemented
-    return *_lstm(*_operands(args[:7], has_biases), reverse), full(0, 0, xp.uint8)
+    return *_lstm(_operands(args[:7], has_biases), reverse), full(0, 0, xp.uint8)
 
 
 @implements(aten.mkldnn_rnn_layer_backward)
 def layer_backward(*args: Any) -> Any:
     reverse, _, _, _, has_biases = args[13:18]
     operands = _operands(args[:7], has_biases)
-    gradients = pulled_back(lambda given: _lstm(*given, reverse), operands, args[10:13])
+    gradients = pulled_back(lambda given: _lstm(given, reverse), operands, args[10:13])
     return *gradients[:4], *gradients[3:]  # both biases have the same

@@ -8,6 +8,7 @@ from loopwise import xp
 from loopwise._neural import resizing
 from loopwise._neural.toolkit import iota, pulled_back, transposed
 from loopwise.torch._aten.table import aten, implements
+from loopwise.torch._running.dtypes import UnservedError
 
 OnAxis = Callable[..., Any]
 
@@ -81,7 +82,8 @@ def _filtered(
 def _resized(on_axis: OnAxis, x: Any, space: Sequence[int], *rest: Any) -> Any:
     options, scales = rest[: -len(space)], rest[-len(space) :]
     if options and x.dtype.kind != "f":
-        return NotImplemented
+        # torch has fixed-point kernels, which its own decompositions do not match.
+        raise UnservedError(f"with the dtype {x.dtype}")
     for axis in range(-1, -len(space) - 1, -1):
         x = on_axis(x, axis, space[axis], scales[axis], *options)
     return x
