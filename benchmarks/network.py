@@ -27,41 +27,50 @@ def points_of(count):
     return torch.rand(count, 2, generator=torch.Generator().manual_seed(0)) * 4 - 2
 
 
-@lw.blockwise("(2)->()", shared="net")
-def ours(point, net):
-    """The `u` at which `2 u + net(u, t)` meets the load, for a point `(load, t)`."""
+def residual(u, point, net):
     import torch
 
     load, t = point
+    return 2 * u + net(torch.stack([u, t]))[0] - load
 
-    def residual(u):
-        return 2 * u + net(torch.stack([u, t]))[0] - load
 
-    u = load / 2
+def newton(point, net):
+    u = point[0] / 2
     while True:
-        value, slope = lw.value_and_grad(residual)(u)
+        value, slope = lw.value_and_grad(residual)(u, point, net)
         step = value / slope
         u = u - step
         if abs(step) < LAST_STEP:
             return u
 
 
-def eager(points, net):
-    """On whole columns, dropping the points that have finished. Autograd gives each slope."""
+ours = lw.blockwise("(2)->()", shared="net")(newton)
+ours_implicit = lw.blockwise("(2)->()", shared="net")(lw.implicit(residual)(newton))
+
+
+def _eager_step(u, load, t, net, *, through_slope):
+    """On whole columns. The points are independent, so one backward pass gives every slope."""
     import torch
 
-    through_steps = torch.is_grad_enabled()
+    keeps_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        u.requires_grad_()
+        value = 2 * u + net(torch.stack([u, t], 1))[:, 0] - load
+        (slope,) = torch.autograd.grad(
+            value, u, torch.ones_like(u), retain_graph=keeps_graph, create_graph=through_slope
+        )
+    return value / slope
+
+
+def eager(points, net):
+    """It drops the points that have finished."""
+    import torch
+
     load, t = points.T.contiguous()
     u, index = load / 2, torch.arange(len(points))
     places, roots = [], []
     while len(index):
-        with torch.enable_grad():
-            u.requires_grad_()
-            value = 2 * u + net(torch.stack([u, t], 1))[:, 0] - load
-            (slope,) = torch.autograd.grad(
-                value, u, torch.ones_like(value), create_graph=through_steps
-            )
-        step = value / slope
+        step = _eager_step(u, load, t, net, through_slope=torch.is_grad_enabled())
         u = u - step
         is_done = step.detach().abs() < LAST_STEP
         done, going = is_done.nonzero()[:, 0], (~is_done).nonzero()[:, 0]
@@ -72,6 +81,12 @@ def eager(points, net):
     return torch.empty_like(roots).index_copy(0, torch.cat(places), roots)
 
 
+def eager_implicit(points, net):
+    """One more step from the root has the root's derivative."""
+    u = roots(eager)(points, net).detach()
+    return u.detach() - _eager_step(u, *points.T, net, through_slope=False)
+
+
 def roots(solve):
     import torch
 
@@ -79,7 +94,7 @@ def roots(solve):
 
 
 def gradients(solve):
-    """Of a loss in the roots, through the steps taken."""
+    """Of a loss in the roots, with respect to the weights."""
     import torch
 
     def call(points, net):
@@ -88,14 +103,19 @@ def gradients(solve):
     return call
 
 
-TASKS = {"The roots": roots, "With the gradient in the weights": gradients}
+TASKS = {
+    "The roots": (roots, ours, eager),
+    "Their gradient in the weights, implicitly": (gradients, ours_implicit, eager_implicit),
+    "The same, through the steps": (gradients, ours, eager),
+}
 
 
 def checked(task, points, net):
     """Each contender's function, once they have agreed."""
     import torch
 
-    functions = {"loopwise": task(ours), "torch": task(eager)}
+    wanted, *solvers = TASKS[task]
+    functions = dict(zip(("loopwise", "torch"), map(wanted, solvers), strict=True))
     found, expected = (function(points, net) for function in functions.values())
     torch.testing.assert_close(found, expected, rtol=AGREEMENT, atol=AGREEMENT)
     return functions
@@ -107,10 +127,9 @@ def run():
         f"Nanoseconds for each of {SIZE:,} Newton solves that call a 2-16-16-1 tanh network."
     )
     inputs, rows = (points_of(SIZE), network()), []
-    for name, task in TASKS.items():
+    for task, (wanted, *_) in TASKS.items():
         times = measure.nanoseconds_each(checked(task, *inputs), inputs, SIZE)
-        lead = report.at_least(
-            times["torch"] / times["loopwise"], TARGET if task is roots else None
-        )
-        rows.append({"Task": name, **report.figures(times, times), "Lead": lead})
+        target = TARGET if wanted is roots else None
+        lead = report.at_least(times["torch"] / times["loopwise"], target)
+        rows.append({"Task": task, **report.figures(times, times), "Lead": lead})
     report.table(rows)

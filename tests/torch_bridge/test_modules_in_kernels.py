@@ -273,7 +273,8 @@ def test_a_network_in_a_newton_loop_gets_its_gradients():
 def test_the_benchmark_s_contenders_solve_its_equation():
     net, points = network.network(), network.points_of(50)
     with lw.Environment(backend="numpy"):
-        u = network.checked(network.roots, points, net)["loopwise"](points, net)
-        network.checked(network.gradients, points, net)
+        for task in network.TASKS:
+            network.checked(task, points, net)
+        u = network.ours(points, net)
     load, t = points.T
     assert_close(2 * u + net(torch.stack([u, t], 1))[:, 0], load)

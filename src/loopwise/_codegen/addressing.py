@@ -22,6 +22,7 @@ class Memory(NamedTuple):
     address: Register
     layout: Layout = Layout.COMMON
     divergence: int | None = None  # how far the lanes had parted when it was allocated
+    is_total: bool = False
 
 
 class Place:
@@ -107,6 +108,9 @@ class Place:
                 self._put(address, _total(f, terms))
             elif not mask:
                 self._put(address, value)
+            elif self.memory.is_total:
+                # It is never -0. LLVM would make a blend a masked store, which can be slow.
+                self._put(address, f.select(mask, value, value.like(0.0)))
             elif self.memory.layout is Layout.INTERLEAVED:
                 old = f.load(address, self.element, self.lanes)
                 f.store(address, f.select(mask, self._combined(address, value), old))

@@ -136,7 +136,7 @@ class Body:
         for param, total in zip(self.summed, self.sums, strict=True):
             address = f.offset(f.word(self.worker, Worker.TOTALS, "ptr"), "i64", total.start)
             layout = Layout.INTERLEAVED if total.copies > 1 else Layout.COMMON
-            emitter.memories[param] = Memory(address, layout)
+            emitter.memories[param] = Memory(address, layout, is_total=True)
         return emitter
 
     def store_results(self, position: Register, results: list[Register]) -> None:

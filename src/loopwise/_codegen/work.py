@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from loopwise._codegen.memory import Access, Allocate, Gufunc, is_independent, trip_count
+from loopwise._codegen.memory import Access, Add, Allocate, Gufunc, is_independent, trip_count
 from loopwise._ir.graph import Node, Region, Value
+from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Call, Loop
 from loopwise._ir.types import DType
@@ -31,12 +32,22 @@ class Vectors(NamedTuple):
 
 
 def widest(body: Region, operands: list[DType]) -> int:
-    """The bytes of the widest float, or failing that of the widest operand."""
+    """The bytes of the widest float, or failing that of the widest operand.
+
+    A term that is only widened to be added to a total does not count.
+    """
     nodes = list(body.walk())
+    adds = {x for x in nodes if isinstance(x, Add) and x.inputs[0] in body.params}
+    terms = {value for node in adds for value in node.values}
+    nodes = [x for x in nodes if x not in adds and not (_is_cast(x) and x.outputs[0] in terms)]
     dtypes = [output.type.dtype for node in nodes for output in node.outputs]
     dtypes += [*operands, *(node.dtype for node in nodes if isinstance(node, Access))]
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
     return max((dtype.itemsize for dtype in floats or dtypes), default=8)
+
+
+def _is_cast(node: Node) -> bool:
+    return isinstance(node, Apply) and node.primitive is op.cast
 
 
 def lane_count(
@@ -45,7 +56,7 @@ def lane_count(
     """Enough to fill some vectors of the widest values."""
     nodes = list(body.walk())
     if in_flight is None:
-        loops = [node.body for node in nodes if isinstance(node, Loop)]
+        loops = [node.body for node in usual_nodes(body) if isinstance(node, Loop)]
         carried = max((len(set(body.params[1:]) & set(body.uses())) for body in loops), default=0)
         # Spilling a loop's state, as that of a derivative can, costs more than latency does.
         in_flight = _VECTORS_IN_FLIGHT if _VECTORS_IN_FLIGHT * carried < vectors.registers else 1

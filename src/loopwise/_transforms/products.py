@@ -12,6 +12,7 @@ from loopwise._transforms import structures
 
 _FEW_PRODUCTS = 256
 _FEW_TERMS = 6
+_NOT_WORTH_A_TEST = 64  # products, whose guards cost less than looking for a NaN
 
 
 @functools.lru_cache(maxsize=256)
@@ -33,7 +34,7 @@ def guarded_product(a_type: Type, b_type: Type) -> Region:
                 right = shaping.index(b, key=(*leading, range(k, k + 1), range(columns)))
                 total = emit(op.add, total, emit(op.weigh, left, right))
             return [total]
-        if rows * inner * columns <= _FEW_PRODUCTS:
+        if rows * inner * columns <= _NOT_WORTH_A_TEST:
             left = shaping.reshape(a, (*stack, rows, inner, 1))
             right = shaping.reshape(b, (*stack, 1, inner, columns))
             return [shaping.total(emit(op.weigh, left, right), [len(stack) + 1])]
@@ -49,8 +50,9 @@ def guarded_product(a_type: Type, b_type: Type) -> Region:
         if not plain.type.size:
             return [plain]
         count, start = structures.integer(inner), shaping.zeros(plain.type)
-        has_nan = shaping.reduce(arrays.reduce_max, emit(op.not_equal, plain, plain))
+        whole = shaping.total(plain)
+        has_nan = emit(op.not_equal, whole, whole)
         again = functools.partial(structures.repeat, count, [start], add_term)
-        return list(structures.branch(has_nan, again, lambda: [plain]))
+        return list(structures.branch(has_nan, again, lambda: [plain], is_unlikely=True))
 
     return structures.closed_region([a_type, b_type], product)

@@ -1,6 +1,7 @@
 """Emits regions, loops and branches from Python functions of graph values."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from loopwise._ir.graph import TRUE, Constant, Region, Value, Var, types_of
 from loopwise._ir.ops.structured import Branch, Loop, Map
@@ -38,8 +39,10 @@ def repeat(count: Value, initial: Sequence[Value], trip: Body) -> Sequence[Value
     return loop(count, TRUE, initial, lambda *values: [TRUE, *trip(*values)])[1:]
 
 
-def branch(condition: Value, if_true: Body, if_false: Body) -> Sequence[Value]:
-    arms = region_of([], if_true), region_of([], if_false)
+def branch(
+    condition: Value, if_true: Body, if_false: Body, *, is_unlikely: bool = False
+) -> Sequence[Value]:
+    arms = replace(region_of([], if_true), is_unlikely=is_unlikely), region_of([], if_false)
     return active().append(Branch(inputs=[condition], if_true=arms[0], if_false=arms[1]))
 
 

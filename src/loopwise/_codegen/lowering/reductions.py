@@ -28,6 +28,7 @@ _LONG = 128  # no less than the most entries in registers, which are reduced in 
 _BLOCK = 64  # the terms that each partial result takes at a time
 _FEWEST_BLOCKS = 32  # or else one, lest much be left over to be done without lanes
 _SHORT = 8  # so few terms are spelled out
+_SHORT_IN_A_LOOP = 16  # and so few cheap ones, within the loop over the results
 _FEW_RESULTS = 8  # too few to have the lanes
 
 
@@ -77,6 +78,8 @@ def reduce_axis(
         def term(position: Position) -> Value:
             return cast(x.at(w, (*index[:axis], position, *index[axis:])), dtype)
 
+        if count <= _SHORT_IN_A_LOOP and x.depth <= 1:
+            return fold(*(term(Position(n)) for n in range(count)))
         reducer = _Reducer(scope, operation, dtype, term)
         return cast(reducer.in_parts(count) if in_parts else reducer.in_turn(count), x.dtype)
 

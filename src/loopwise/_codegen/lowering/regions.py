@@ -161,7 +161,8 @@ class Lowering:
         for arm in node.regions:
             given = [scope.array(x) for x in node.inputs[: len(arm.params)]]
             with w.block() as nodes:
-                arms.append(Region([], nodes, self.region(arm, given, targets, scope)))
+                results = self.region(arm, given, targets, scope)
+            arms.append(Region([], nodes, results, arm.is_unlikely))
         lowered: Node
         if isinstance(node, Branch):
             condition = scope.scalar(node.inputs[0])

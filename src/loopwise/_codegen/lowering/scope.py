@@ -19,7 +19,7 @@ from loopwise._ir.graph import Constant, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Loop
-from loopwise._ir.types import DType, Shape
+from loopwise._ir.types import BOOL, DType, Shape
 
 _DEEPEST_FORMULA = 48  # far below Python's own limit on recursion
 
@@ -88,7 +88,9 @@ class Scope:
                 x = Entries(self.w, x.dtype, x.scalars(self.w), x if x.memory else None)
         elif isinstance(x, Formula) and self.is_small(x.shape):
             x = self.entries(x)
-        elif x.depth > _DEEPEST_FORMULA or (x.depth and var in self._shared):
+        elif x.depth > _DEEPEST_FORMULA or (
+            x.depth and var in self._shared and not _is_plain_test(x)
+        ):
             x = self.stored(x, var)
         self.values[var] = x
         if not isinstance(x, Var | Constant) and x.reads:
@@ -107,7 +109,7 @@ class Scope:
         """Broadcast, without repeating any work."""
         if x.shape == shape:
             return x
-        if size_of(x) < math.prod(shape):
+        if size_of(x) < math.prod(shape) and not _is_plain_test(x):
             x = self.computed(x)
         return self.rearranged(x, shape, forms.broadcast_axes(x.shape, shape))
 
@@ -218,6 +220,11 @@ class Scope:
                 target.put(w, index, value, how)
 
         w.nest(shape, entry)
+
+
+def _is_plain_test(x: Array) -> bool:
+    """A comparison of stored numbers is quicker to repeat than a mask is to load from bytes."""
+    return x.dtype == BOOL and x.depth == 1
 
 
 def _wishes(region: Region, targets: Sequence[View | None], smallest: int) -> dict[Value, View]:
