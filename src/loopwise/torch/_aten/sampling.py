@@ -129,7 +129,7 @@ def _succeeds(p: Any, shape: Any, key: Any) -> Any:
     return random.uniform(shape=shape, dtype=FLOAT64, key=key) < p
 
 
-@implements(aten.bernoulli, aten.bernoulli_.float)  # the last has a default that the others lack
+@implements(aten.bernoulli)
 def _bernoulli(x: Any, p: Any = None, *, result: Type, key: Any) -> Any:
     return _succeeds(x if p is None else p, result.sizes, key)
 
