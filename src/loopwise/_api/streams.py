@@ -90,12 +90,21 @@ def in_map(body: Region, size: int, inner_size: int | None) -> tuple[Region, lis
 
 def apart(trace: Callable[[], T]) -> T:
     """Give code that may stop at a failure its own stream, since its count would be lost."""
+    return _with_stream(lambda: _child(take(1)), trace)
+
+
+def keyed(key: Value, trace: Callable[[], T]) -> T:
+    """Have code draw from this key, where it gives none."""
+    return _with_stream(lambda: Stream(key), trace)
+
+
+def _with_stream(find: Callable[[], Stream], trace: Callable[[], T]) -> T:
     nodes = current().block.nodes
     start = len(nodes)
     result = trace()
     if _draws(own := nodes[start:]):
         del nodes[start:]
-        stream = _child(take(1))
+        stream = find()
         nodes += threaded(own, stream)[0]
     return result
 

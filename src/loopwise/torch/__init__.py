@@ -6,6 +6,7 @@ _require(__name__, "torch", "torch")
 
 from loopwise.torch._crossing import call_jax, call_torch  # noqa: E402
 from loopwise.torch._environment import Environment  # noqa: E402
+from loopwise.torch._extract import extract  # noqa: E402
 from loopwise.torch._modules import as_module  # noqa: E402
 
-__all__ = ["Environment", "as_module", "call_jax", "call_torch"]
+__all__ = ["Environment", "as_module", "call_jax", "call_torch", "extract"]

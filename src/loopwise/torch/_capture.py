@@ -11,6 +11,7 @@ from loopwise._hosts.torch.tensors import Tensor
 from loopwise._trace.values import from_graph, operand, shape_of
 from loopwise.torch._environment import FOR_TRACED
 from loopwise.torch._running import arrays, kernels, tensors
+from loopwise.torch._swaps import CONTROL_FLOW
 
 
 @contextlib.contextmanager
@@ -19,7 +20,7 @@ def capturing() -> Iterator[None]:
 
     What comes of constants alone is a constant too, unless it is large, so Python can read it.
     """
-    with FOR_TRACED._functions, FOR_TRACED._operators:
+    with CONTROL_FLOW, FOR_TRACED._functions, FOR_TRACED._operators:
         yield
 
 

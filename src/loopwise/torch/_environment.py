@@ -20,6 +20,7 @@ from loopwise.torch._running import arrays, entries, kernels, routes, tensors
 from loopwise.torch._running.entries import Setting
 from loopwise.torch._running.rewrites import FUNCTIONS
 from loopwise.torch._running.schemas import Call, has_out, leaves, mapped
+from loopwise.torch._swaps import CONTROL_FLOW, operator_named
 
 _BACKENDS = ("numpy", "jax", "native")
 _OPERATORS = torch._ops.OpOverload, torch._ops.OpOverloadPacket
@@ -71,6 +72,7 @@ class Environment(general.Environment):
     def __enter__(self) -> Self:
         self._setting()  # which may refuse an inherited backend
         super().__enter__()
+        CONTROL_FLOW.__enter__()
         self._functions.__enter__()
         self._operators.__enter__()
         return self
@@ -78,6 +80,7 @@ class Environment(general.Environment):
     def __exit__(self, *exception: object) -> None:
         self._operators.__exit__(None, None, None)
         self._functions.__exit__(None, None, None)
+        CONTROL_FLOW.__exit__()
         super().__exit__(*exception)
 
     def manual_seed(self, seed: int) -> None:
@@ -136,6 +139,9 @@ class Environment(general.Environment):
         for function in self._override(op), general.look_up(FUNCTIONS, op):
             if function and (result := function(*args, **kwargs)) is not NotImplemented:
                 return result
+        if isinstance(op, torch._ops.HigherOrderOperator) and (flow := operator_named(op.name())):
+            with self._functions:  # for the functions that it calls
+                return flow(*args, **kwargs)
         if self in general.ENTERED.get() or self._is_capturing:
             return op(*args, **kwargs)
         with self._operators:

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
+from loopwise._api import flow
 from loopwise._api.rules.stop import stop_gradient
 from loopwise._environment import describe
 from loopwise._errors import TraceError
 from loopwise._hosts.torch.spellings import default_dtype, numpy_dtype
 from loopwise._hosts.torch.tensors import CPU, TORCH_DTYPES
-from loopwise._syntax import tensors
+from loopwise._syntax import calls, tensors
 from loopwise._syntax.deferred import is_traced
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.session import current
@@ -146,9 +147,30 @@ def _filling(factory: Callable[..., Any], position: int) -> Callable[..., Any]:
     return full
 
 
+def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
+    return flow.cond(_single(pred), true_fn, false_fn, *operands)
+
+
+def _while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Sequence[Any]) -> Any:
+    def trip(state: Any) -> Any:
+        following = calls.call(body_fn, state, {})
+        return tuple(following) if isinstance(following, tuple | list) else (following,)
+
+    return flow.while_loop(
+        lambda state: _single(calls.call(cond_fn, state, {})), trip, tuple(carried_inputs)
+    )
+
+
+def _single(condition: Any) -> Any:
+    """torch takes any tensor with one entry."""
+    return condition.any() if is_array(condition) and condition.size == 1 else condition
+
+
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     torch.nn.Module.__call__: modules.call,
     torch.nn.Sequential.forward: modules.in_sequence,
+    torch.cond: _cond,
+    torch.while_loop: _while_loop,
     torch.is_tensor: lambda obj: current().is_torch and tensors.is_tensor(obj),
     torch.detach: _detach,
     torch.Tensor.detach: _detach,

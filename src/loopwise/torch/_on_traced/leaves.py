@@ -239,7 +239,7 @@ class Leaf:
         if isinstance(value, MappingView):
             value = list(value)
         if isinstance(value, tuple) and hasattr(value, "n_fields"):
-            value = _named_like(type(value))(*value)
+            value = named_like(type(value))(*value)
         if parts := split(value):
             return parts[0].build(map(self._restored, parts[1]))
         return tuple(value) if isinstance(value, torch.Size) else value
@@ -305,6 +305,6 @@ def _is_users(function: Any) -> bool:
 
 
 @functools.cache
-def _named_like(cls: Any) -> Any:
+def named_like(cls: Any) -> Any:
     """A tree can hold a named tuple, and not one of `torch.return_types`."""
     return collections.namedtuple(cls.__name__, cls.__match_args__)
