@@ -238,7 +238,7 @@ class _OperatorMode(TorchDispatchMode):  # type: ignore[misc]
         torch._C._pop_torch_dispatch_stack(None)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and not {*types} <= {tensors.Held, torch.Tensor}:
+        if types and not {*types} <= {tensors.Held, torch.Tensor, torch.nn.Parameter}:
             return NotImplemented  # another subclass takes its tensors apart first
         return self._environment.dispatch(op, *args, **kwargs or {})
 
