@@ -4,7 +4,7 @@ BIN = .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chart fuzz fuzz-dask accuracy conformance torch-coverage
+.PHONY: demo test lint bench chart fuzz fuzz-dask models distilgpt2 accuracy conformance torch-coverage
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -32,6 +32,12 @@ fuzz: .venv/installed-test
 
 fuzz-dask: .venv/installed-test
 	LOOPWISE_TEST_DASK_ROUNDS=50 $(BIN)/pytest -q -n auto tests/hosts/test_dask_programs.py
+
+models: .venv/installed-test
+	LOOPWISE_TEST_MODELS=all $(BIN)/pytest -q -n auto tests/torch_bridge/test_models.py
+
+distilgpt2: .venv/installed-transformers
+	$(BIN)/python examples/distilgpt2.py
 
 accuracy: .venv/installed-test
 	LOOPWISE_TEST_SAMPLES=20000 $(BIN)/pytest -q -n auto tests/math

@@ -111,6 +111,21 @@ def test_trees_counters_and_the_operators_themselves():
         assert total(torch.tensor(x)) == 8
 
 
+def test_traced_positions():
+    def rearranged(x, i):
+        y = x.clone()
+        y[..., i, 1:] = x[i, None, :, i].sum()
+        y[i, i - 1] = y[[0, 1], i].sum(0)
+        return y
+
+    x = torch.arange(24.0).view(2, 3, 4)
+    assert_close(extracted(rearranged)(x, torch.tensor(1)), rearranged(x, 1))
+    with pytest.raises(IndexError):
+        extracted(rearranged)(x, torch.tensor(2))
+    with pytest.raises(lw.TraceError, match="writes to"):
+        extracted(lambda x, i: x[i].zero_())(x, torch.tensor(1))
+
+
 def test_refusals():
     with pytest.raises(lw.TraceError, match="disagree"):
         extracted(lambda x: torch.cond(x[0] > 0, torch.sin, torch.sum, (x,)))(W)

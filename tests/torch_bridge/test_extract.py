@@ -241,6 +241,9 @@ def test_refusals(net):
     for wrong, saying in [({}, "lacks 'w'"), ({"w": X}, "shape"), ({**params, "v": X}, "'v'")]:
         with pytest.raises(TypeError, match=saying):
             apply(wrong, X)
+    model = Custom(lambda self, x: x * model.w)
+    with pytest.raises(lw.TraceError, match="reaches w through a closure"):
+        extract(model)[1](params, X)
     with pytest.raises(TypeError, match="Module"):
         extract(torch.sin)
     with pytest.raises(ValueError, match="no values yet"):

@@ -172,7 +172,9 @@ class Function(StandIn):
 
             return compiling.call(self, args, kwargs, reports_success)
         if ACTIVE.get():
-            return self._inline(args, kwargs, reports_success)
+            inline = functools.partial(self._inline, reports_success=reports_success)
+            guest = current().guest
+            return guest.call(inline, args, kwargs) if guest else inline(args, kwargs)
         if python.IS_RUNNING.get():
             return self._call_from_python(args, kwargs, reports_success)
         try:

@@ -187,6 +187,8 @@ class Outside:
     def _classify(self, value: Any, place: _Place) -> tuple[Any, Guard]:
         if isinstance(value, Raised):
             return value, guards.same_error(value)
+        if (guest := self._session.guest) and (held := guest.value_of(value)) is not None:
+            return held, guards.same_object(value)
         if type(value) in (np.ndarray, np.memmap) and value.dtype.newbyteorder("=") in STORED:
             if place.numbers is Numbers.CONSTANT or place.path in self._session.pinned:
                 frozen = np.array(value)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -60,6 +60,16 @@ class Remedy:
     site: LoopSite
 
 
+class Guest(Protocol):
+    """Another library, whose code Python is running on arrays that hold traced values."""
+
+    def call(self, inline: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """`inline(args, kwargs)`, with its arrays taken to traced values and back."""
+
+    def value_of(self, value: Any) -> Any:
+        """What one of those arrays holds; `None` for anything else."""
+
+
 class Session(Builder):
     def __init__(
         self,
@@ -93,6 +103,7 @@ class Session(Builder):
         self.prefers_concrete = prefers_concrete
         self.has_traced_early = False
         self.is_elementwise = False
+        self.guest: Guest | None = None
         self.has_drawn = False  # a random number with no key
         self.is_torch = False  # the dialect of the code at hand, which its callees inherit
         self.from_torch: set[Value] = set()

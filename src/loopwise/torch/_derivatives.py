@@ -2,32 +2,43 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from loopwise import _hosts as hosts
+from loopwise._api.rules.stop import stop_gradient
 from loopwise._hosts.torch.tensors import Tensor
 from loopwise._ir.graph import Constant, Region, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops import structured
 from loopwise._syntax.session import current
 from loopwise._trace.builder import emit
-from loopwise._trace.values import from_graph
+from loopwise._trace.values import from_graph, is_numeric
+from loopwise._trees import flatten, map_leaves
 from loopwise.torch._aten.table import aten
-from loopwise.torch._capture import capturing, hold
+from loopwise.torch._capture import capturing, hold, release
 from loopwise.torch._running import kernels, strides, tensors
+from loopwise.torch._running.rewrites import FUNCTIONS, rewrites
 from loopwise.torch._running.schemas import Call, leaves, mapped
 from loopwise.torch._running.tensors import Content, Held
 
 
 @contextlib.contextmanager
-def differentiable() -> Iterator[None]:
-    """As `capturing`, for code that may use `detach`, `no_grad` or a custom function."""
-    with torch.inference_mode(False), torch.enable_grad(), capturing(), _Mode():
-        yield
+def differentiable(vet: Callable[[Tensor], None] = lambda tensor: None) -> Iterator[None]:
+    """As `capturing`, for code that may use `detach`, `no_grad` or a custom function.
+
+    `vet` sees each tensor that the code uses, and may refuse it.
+    """
+    session = current()
+    before, session.guest = session.guest, _Guest(vet)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), capturing(), _Mode(vet):
+            yield
+    finally:
+        session.guest = before
 
 
 def taken_in(tensor: Tensor) -> Tensor:
@@ -40,11 +51,40 @@ def taken_in(tensor: Tensor) -> Tensor:
         return hold(session.outside.constant(tensors.read(tensor)), tensor.dtype)
 
 
+class _Guest:
+    """Lets captured code call a compiled function, which is then inlined."""
+
+    def __init__(self, vet: Callable[[Tensor], None]) -> None:
+        self._vet = vet
+
+    def call(self, inline: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if not (given := list(filter(torch.is_tensor, flatten([args, kwargs])[0]))):
+            return inline(args, kwargs)
+        for tensor in given:
+            self._vet(tensor)
+        session = current()
+        is_torch, session.is_torch = session.is_torch, False
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            own = map_leaves(lambda x: release(x) if torch.is_tensor(x) else x, (args, kwargs))
+            result = inline(*session.heap.adopt(own))
+            session.is_torch = is_torch
+            result = result if torch.is_grad_enabled() else stop_gradient(result)
+            return map_leaves(lambda x: hold(x) if is_numeric(x) else x, result)
+
+    def value_of(self, value: Any) -> Any:
+        self._vet(value)
+        if (content := tensors.content_of(value)) is None or content.block is None:
+            return None
+        with current().inside(content.block):
+            return release(value)
+
+
 class _Mode(TorchDispatchMode):  # type: ignore[misc]
     """A detached tensor gets a *twin* storage, with the same values and its own derivative."""
 
-    def __init__(self) -> None:
+    def __init__(self, vet: Callable[[Tensor], None]) -> None:
         super().__init__()
+        self._vet = vet
         self._twins = weakref.WeakKeyDictionary[Any, Any]()  # for a storage, all of its family
         self._blocks = weakref.WeakKeyDictionary[Any, Any]()  # where each twin was made
 
@@ -58,17 +98,18 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             call = Call(op, args, kwargs or {})
+            for tensor in call.tensors():
+                self._vet(tensor)
             return self._run(call.map(lambda x: taken_in(x) if type(x) is Held else x))
 
     def _run(self, call: Call) -> Any:
         is_stopped = call.op is aten.detach.default or not torch.is_grad_enabled()
         given = {id(each.untyped_storage()) for each in call.tensors() if type(each) is Held}
-        written = [x for argument, value in call.bound() if argument.is_written for x in leaves(value)]
+        written = [
+            x for argument, value in call.bound() if argument.is_written for x in leaves(value)
+        ]
         before = [(x, content, content.array, content.whole) for x, content in _floats(written)]
         result = call.run(call.op)
-        if call.op is aten.detach_.default:
-            before = [(x, content, None, whole) for x, content, _, whole in before]
-            is_stopped = True
         for tensor, content, array, whole in before:
             if is_stopped and kernels.is_traced(content.array):
                 content.array = _with_derivative(content, array, whole)
@@ -96,7 +137,9 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         family.add(twin)
         self._blocks[twin] = current().block
         with tensors.unwatched():
-            return tensors.as_held(base.as_strided(view.shape, view.stride(), view.storage_offset()))
+            return tensors.as_held(
+                base.as_strided(view.shape, view.stride(), view.storage_offset())
+            )
 
     def _share(self, storage: Any) -> None:
         content = storage._loopwise_content
@@ -105,6 +148,15 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
                 other = twin._loopwise_content
                 other.array = _with_derivative(content, other.array, other.whole)
                 other.whole = content.whole
+
+
+@rewrites(torch.detach_, torch.Tensor.detach_, table=FUNCTIONS)
+def _detach_in_place(x: Tensor) -> Any:
+    """No operator stands for it."""
+    for _, content in _floats([x]):
+        if kernels.is_traced(content.array):
+            tensors.write(x, from_graph(emit(op.stop_gradient, kernels.as_value(tensors.read(x)))))
+    return NotImplemented
 
 
 def _floats(values: Sequence[Any]) -> list[tuple[Tensor, Content]]:

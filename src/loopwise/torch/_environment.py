@@ -17,6 +17,7 @@ from loopwise._hosts.torch.tensors import Tensor
 from loopwise._options import Options
 from loopwise._trace.builder import ACTIVE
 from loopwise.torch._running import arrays, entries, kernels, routes, tensors
+from loopwise.torch._running import positions as _positions  # noqa: F401  (it adds rewrites)
 from loopwise.torch._running.entries import Setting
 from loopwise.torch._running.rewrites import FUNCTIONS
 from loopwise.torch._running.schemas import Call, has_out, leaves, mapped

@@ -6,6 +6,7 @@ import functools
 import linecache
 import sys
 import traceback
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -86,25 +87,46 @@ class _Snapshot(StandIn):
         returned: list[str] | None,
     ) -> None:
         self.fixed, self.returned = fixed, returned
+        self._originals = {id(each): (name, weakref.ref(each)) for name, each in named.items()}
         self.blanks = {
             name: torch.empty(each.shape, dtype=each.dtype, device="meta")
             for name, each in named.items()
         }
         # `deepcopy` refuses a tensor with a history, such as `weight_norm` leaves on a module.
-        kept = [x for each in module.modules() for x in flatten(vars(each))[0] if torch.is_tensor(x)]
+        kept = [
+            x for each in module.modules() for x in flatten(vars(each))[0] if torch.is_tensor(x)
+        ]
         memo = {id(x): x.detach().clone() for x in kept if not x.is_leaf}
         memo |= {id(named[name]): blank for name, blank in self.blanks.items()}
         self._module = copy.deepcopy(module, memo)
+        self._constants = [x for x in memo.values() if torch.is_tensor(x) and not x.is_meta]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_originals": {}}
+
+    def refuse_original(self, value: Any) -> None:
+        """`deepcopy` leaves functions as they are, so one can lead back to the module itself."""
+        name, original = self._originals.get(id(value), ("", None))
+        if original and original() is value:
+            raise TraceError(
+                f"the module reaches {name} through a closure or a global, so params cannot set it",
+                "Use a method or a submodule there, or a hook's own argument.",
+            )
 
     def filled(self, weights: Mapping[str, Tensor]) -> Any:
         """A copy for one trace, which may change it."""
         memo = {id(blank): weights[name] for name, blank in self.blanks.items()}
+        for x in self._constants:
+            is_real = x.layout is torch.strided and not x.is_complex()
+            memo[id(x)] = hold(numpy_from(x)) if is_real else x
         return copy.deepcopy(self._module, memo)
 
     def check(self, params: Any) -> None:
         if not isinstance(params, dict):
             raise TypeError("the first argument must be the dict that extract returned")
-        if missing := [name for name in self.blanks if name not in params and name not in self.fixed]:
+        if missing := [
+            name for name in self.blanks if name not in params and name not in self.fixed
+        ]:
             raise TypeError(f"params lacks {missing[0]!r}")
         for name, value in params.items():
             if name not in self.blanks:
@@ -166,8 +188,10 @@ def _run(snapshot: _Snapshot, params: Any, given: Any, widened: Mapping[Any, Any
         value = strong(leaf) if isinstance(leaf, Traced) else leaf
         return hold(value, TORCH_DTYPES[widened.get(dtype, dtype)])
 
-    with COMPILING, differentiable():
-        weights = {name: torch.as_tensor(held(x)) for name, x in {**snapshot.fixed, **params}.items()}
+    with COMPILING, differentiable(snapshot.refuse_original):
+        weights = {
+            name: torch.as_tensor(held(x)) for name, x in {**snapshot.fixed, **params}.items()
+        }
         module, (args, kwargs) = snapshot.filled(weights), map_leaves(held, given)
         try:
             output = module(*args, **kwargs)

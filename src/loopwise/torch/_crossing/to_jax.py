@@ -18,6 +18,7 @@ from loopwise._hosts.torch.tensors import Tensor, common_device
 from loopwise._trace.builder import ACTIVE
 from loopwise.torch._copies import tensor_from
 from loopwise.torch._crossing.flat import Flat, Flattened, dtype_of, replaced, take, values_of
+from loopwise.torch._running import tensors as storages
 
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
@@ -71,11 +72,27 @@ def _dtype_in_jax(tensor: Tensor) -> Any:
 def _run(program: _Program, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     device = common_device(tensors)
     with jax.enable_x64(program.has_x64):
-        arrays = [jnp.asarray(values_of(each, _dtype_in_jax(each))) for each in tensors]
+        arrays = [_as_array(each) for each in tensors]
         outputs = [jnp.asarray(each) for each in program.function(*arrays)]
     for output in outputs:
         HOST.describe(output)  # complex derivatives have another convention in each library
-    return tuple(tensor_from(output).to(device) for output in outputs)
+    return tuple(_as_tensor(output).to(device) for output in outputs)
+
+
+def _as_array(tensor: Tensor) -> Any:
+    """Under the environment, a tensor may hold JAX's array already."""
+    content, dtype = storages.content_of(tensor), _dtype_in_jax(tensor)
+    if content and isinstance(content.array, jax.Array):
+        return jnp.asarray(storages.read(tensor), dtype)
+    return jnp.asarray(values_of(tensor, dtype))
+
+
+def _as_tensor(array: Any) -> Tensor:
+    if not isinstance(array, jax.core.Tracer):
+        return tensor_from(array)
+    dtype = getattr(torch, array.dtype.name)
+    form = storages.Form.contiguous(dtype, array.shape)
+    return storages.new(form, array.astype(form.type.dtype), may_hold=True)
 
 
 def _pushed(function: Flat, moving: Sequence[int], floats: Sequence[int], *arrays: Any) -> Any:
