@@ -148,6 +148,11 @@ def without_gradient(self, x):
     return x * self.w / norm
 
 
+def with_a_force(self, x):
+    energy = (x.requires_grad_() * self.w).tanh().sum()
+    return torch.autograd.grad(energy, x, create_graph=True)[0]
+
+
 def clamped_in_place(self, x):
     self.w.data.clamp_(-1.5, 1.5)
     y = x * self.w * self.w
@@ -170,6 +175,7 @@ def written_after_detaching(self, x):
         lambda self, x: x * self.w * self.w.data[1],
         lambda self, x: (x * self.w).detach_() * self.w,
         without_gradient,
+        with_a_force,
         clamped_in_place,
         written_after_detaching,
     ],
@@ -186,7 +192,7 @@ def test_gradients_stop_where_torchs_do(forward):
 
 
 class Reversal(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x.view_as(x))
+    forward = staticmethod(lambda ctx, x: x)
     backward = staticmethod(lambda ctx, change: -change)
 
 
@@ -244,6 +250,8 @@ def test_refusals(net):
     model = Custom(lambda self, x: x * model.w)
     with pytest.raises(lw.TraceError, match="reaches w through a closure"):
         extract(model)[1](params, X)
+    with pytest.raises(ValueError, match="momentum"):
+        extract(nn.BatchNorm1d(1, momentum=None), return_buffers=True)
     with pytest.raises(TypeError, match="Module"):
         extract(torch.sin)
     with pytest.raises(ValueError, match="no values yet"):

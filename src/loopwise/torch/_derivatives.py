@@ -103,7 +103,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
             return self._run(call.map(lambda x: taken_in(x) if type(x) is Held else x))
 
     def _run(self, call: Call) -> Any:
-        is_stopped = call.op is aten.detach.default or not torch.is_grad_enabled()
+        is_stopped = _is_programs_detach(call.op) or not torch.is_grad_enabled()
         given = {id(each.untyped_storage()) for each in call.tensors() if type(each) is Held}
         written = [
             x for argument, value in call.bound() if argument.is_written for x in leaves(value)
@@ -148,6 +148,19 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
                 other = twin._loopwise_content
                 other.array = _with_derivative(content, other.array, other.whole)
                 other.whole = content.whole
+
+
+def _is_programs_detach(op: Any) -> bool:
+    """Autograd detaches what it saves too, but without going through the dispatcher."""
+    is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
+    return op is aten.detach.default and is_excluded(torch._C.DispatchKey.ADInplaceOrView)
+
+
+@rewrites(torch.Tensor.data.__get__, table=FUNCTIONS)
+def _data(x: Tensor) -> Any:
+    """It would look like one of autograd's own."""
+    is_traced = any(kernels.is_traced(content.array) for _, content in _floats([x]))
+    return x.detach() if is_traced else NotImplemented
 
 
 @rewrites(torch.detach_, torch.Tensor.detach_, table=FUNCTIONS)

@@ -61,6 +61,8 @@ def extract(module: Any, *, return_buffers: bool = False) -> tuple[dict[str, Any
         raise TypeError(f"extract needs a torch.nn.Module; got {type(module).__name__}")
     if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
         raise TypeError("extract cannot take TorchScript; use the module that it was made from")
+    if return_buffers and any(map(_counts_batches, module.modules())):
+        raise ValueError("extract cannot count batches for momentum=None; give the norm a momentum")
     named = dict([*module.named_parameters(), *module.named_buffers()])
     for name, tensor in named.items():
         if is_lazy(tensor) or tensor.is_meta:
@@ -74,6 +76,11 @@ def extract(module: Any, *, return_buffers: bool = False) -> tuple[dict[str, Any
     function: Any = functools.partial(_apply, snapshot)
     function.__name__ = function.__qualname__ = type(module).__name__
     return params, Function(function, _cores=_CORES)
+
+
+def _counts_batches(module: Any) -> bool:
+    is_tracking = module.training and getattr(module, "track_running_stats", False)
+    return bool(is_tracking and getattr(module, "momentum", 0) is None)
 
 
 class _Snapshot(StandIn):
