@@ -48,7 +48,9 @@ class Spellings(nn.Module):
 
     def forward(self, x):
         assert isinstance(x, torch.Tensor) and x.dtype == torch.float32 and x.device.type == "cpu"
+        assert hasattr(x, "dim") and torch.where(x > 0, 1.0, 0.0).dtype == torch.float32
         rows, columns = x.size()
+        x = x * x.max().item()
         y = centred(x).transpose(0, 1).repeat(2, 1).squeeze(0).reshape(rows, -1)
         largest, _ = y.max(1)
         ramp = torch.arange(2 * columns, device=x.device) / 3 + xp.ones_like(y, dtype=x.dtype)
@@ -178,6 +180,13 @@ def test_no_change_to_a_module_is_missed():
     for change in changes:
         change()
         assert_as_eager(net, x.to(net[0].weight.dtype), lambda _, x: function(x))
+
+
+def test_autocast_does_not_reach_into_a_trace():
+    net, x = nn.Linear(4, 2), torch.randn(4)
+    with torch.autocast("cpu"):
+        y = lw.jit(net, backend="numpy")(x)
+    assert_close(y, net(x))
 
 
 def test_dropout_follows_train_and_eval():

@@ -145,6 +145,8 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 def _class_of(value: Any) -> Any:
     if isinstance(value, Table):
         raise value.refusal("asking for its type")  # upon which it is read as the list that it is
+    if current().is_torch and tensors.is_tensor(value):
+        return sys.modules["torch"].Tensor
     if isinstance(value, TracedArray | Masked):
         return np.ndarray
     if isinstance(value, Traced):
@@ -155,15 +157,12 @@ def _class_of(value: Any) -> Any:
     return stand_ins.get(type(value), type(value))
 
 
-def _isinstance(value: Any, classes: Any, /) -> bool:
-    if current().is_torch and tensors.is_tensor(value):
-        return issubclass(sys.modules["torch"].Tensor, classes)
-    return issubclass(_class_of(value), classes)
-
-
 def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
     try:
-        return access.read_attribute(holder, name)
+        session = current()
+        return session.outside.settle(
+            access.load_attribute(holder, name, is_torch=session.is_torch)
+        )
     except AttributeError:
         if not default:
             raise
@@ -180,8 +179,12 @@ def _text(function: Builtin) -> Builtin:
     def convert(*args: Any) -> Any:
         if args and isinstance(args[0], Table):
             raise args[0].refusal("being turned into text")
-        if function is repr and args and tensors.home_of(type(args[0])) and is_traced(args):
-            return calls.call(type(args[0]).__repr__, args, {})  # a distribution, in its errors
+        if (
+            function is repr
+            and args
+            and tensors.home_of(type(args[0])).startswith(tensors.DISTRIBUTIONS)
+        ):
+            return type(args[0]).__name__  # for their errors, since they hold traced values
         return Deferred(function, *args) if is_traced(args) else opaque.call(function, args, {})
 
     return convert
@@ -236,7 +239,7 @@ BUILTINS: dict[Any, Builtin] = {
     abs: lambda value, /: operators.unary("abs", value),
     bool: lambda value=False, /: operators.truth(value),
     type: _class_of,
-    isinstance: _isinstance,
+    isinstance: lambda value, classes, /: issubclass(_class_of(value), classes),
     issubclass: issubclass,
     callable: callable,
     warnings.warn: _warn,

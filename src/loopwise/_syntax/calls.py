@@ -143,6 +143,8 @@ def _memoised_result(function: Any, typed: tuple[tuple[int | str, type, Any], ..
 def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
     session = current()
     receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if name == "__init__" and getattr(function, "__objclass__", None) is object and not args:
+        return function(**kwargs)  # which reads and changes nothing
     if session.outside.holds(function) and not is_inert(receiver):  # a method of an outside object
         receiver = session.outside.read(function, getattr, "__self__")
         if isinstance(receiver, Mapping) and name == "get" and isinstance(args[0], str | int):
@@ -223,8 +225,10 @@ def _run(
         variables[name] = (
             session.heap.new(value) if kind is inspect.Parameter.VAR_KEYWORD else value
         )
-    if parent or text.is_library:
-        is_torch = bool(parent and parent.is_torch)
+    if parent:
+        is_torch = parent.is_torch
+    elif text.is_library:  # of which only the builtins' stand-ins speak as their callers do
+        is_torch = session.is_torch and function.__module__.endswith(".prelude")
     else:
         is_torch = session.is_torch or tensors.is_written_for_tensors(function, args)
     frame = Frame(scope, text, function, parent, session.heap.new(variables), is_torch)

@@ -109,8 +109,9 @@ class Session(Builder):
         self.from_torch: set[Value] = set()
 
     def at(self, frame: Frame, node: Any) -> None:
+        self.is_torch = frame.is_torch
         if not frame.source.is_library:
-            self.position, self.is_torch = Position(frame, node), frame.is_torch
+            self.position = Position(frame, node)
 
     def start_at(self, function: Any, name: str) -> None:
         """Errors that belong to no line of a function point at its definition."""

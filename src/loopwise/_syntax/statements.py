@@ -113,7 +113,11 @@ def _augmented(node: ast.AugAssign, frame: Frame) -> None:
     left = current().outside.settle(load())
     right = expressions.evaluate(node.value, frame)
     current().at(frame, node)
-    store(operators.in_place(expressions.OPERATORS[type(node.op)], left, right))
+    name = expressions.OPERATORS[type(node.op)]
+    if frame.is_torch:
+        promoted, right = tensors.bridge().operands(name, left, right)
+        left = left if isinstance(left, TracedArray) else promoted
+    store(operators.in_place(name, left, right))
 
 
 def _delete(node: ast.Delete, frame: Frame) -> None:

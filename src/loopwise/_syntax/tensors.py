@@ -23,14 +23,15 @@ from loopwise._trace.scalars import Traced, is_scalar
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import is_numeric
 
+DISTRIBUTIONS = "torch.distributions"
 # These hold control flow and the user's own functions, and so are interpreted.
-_INTERPRETED = ("torch.distributions", "torch.utils")
+_INTERPRETED = (DISTRIBUTIONS, "torch.utils")
 _TORCH_KEYWORDS = {
     *("dim", "dims", "dim0", "dim1", "dim2", "start_dim", "end_dim", "keepdim"),
     *("unbiased", "descending"),
 }
 _NUMPY_KEYWORDS = {"axis", "ddof", "correction", "kind", "keepdims"}
-_SAME_IN_BOTH = ("shape", "ndim", "item", "tolist", "real", "imag", "T", "mT", "itemsize", "nbytes")
+_SAME_IN_BOTH = ("shape", "ndim", "real", "imag", "T", "mT", "itemsize", "nbytes")
 
 
 def bridge() -> Any:
@@ -69,7 +70,7 @@ def is_written_for_tensors(function: FunctionType, args: Sequence[Any]) -> bool:
     """Whether it is torch's code, or a `forward` that is not compiled in its own right."""
     if function.__name__ == "forward" and args and is_module(args[0]):
         return any(vars(base).get("forward") is function for base in type(args[0]).__mro__)
-    return home_of(function).startswith("torch.distributions")
+    return home_of(function).startswith(DISTRIBUTIONS)
 
 
 def is_tensor(value: Any) -> bool:

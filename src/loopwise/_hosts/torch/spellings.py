@@ -161,9 +161,8 @@ def _is_ours(op: Any, args: Any, kwargs: Any) -> bool:
     given = [*args, *kwargs.values()]
     if any(isinstance(each, torch.Tensor) for each in given) or kwargs.keys() & _NOT_OURS:
         return False
-    if current().is_torch and any(
-        tensors.is_tensor(each) and kind_of_any(each).dtype.kind in "iu" for each in given
-    ):
+    kinds = {kind_of_any(each).dtype.kind for each in given if tensors.is_tensor(each)}
+    if current().is_torch and kinds and kinds - {"b"} != {"f"}:  # torch promotes these otherwise
         return op.__name__ in _CONVERSIONS
     if args and (is_scalar(args[0]) or isinstance(args[0], np.dtype | torch.dtype)):
         return not (current().is_torch and op.__name__ in _CONVERSIONS and not is_traced(args))

@@ -24,7 +24,7 @@ from loopwise.torch._on_traced import leaves, modules
 
 __all__ = ["attribute", "call", "call_method", "numpy_dtype", "operands"]
 
-_USE_OURS = "Use lw.grad, lw.jacobian, lw.vmap and lw.custom_vjp, or .detach() to stop a gradient."
+_USE_OURS = "Use lw.grad, lw.jacobian, lw.vmap and lw.custom_jvp, or .detach() to stop a gradient."
 _UNCOMPILED = "Use the function or the module that it was made from."
 # These would run once, or on tensors that no guard watches and no gradient reaches.
 _REFUSED = {
@@ -174,6 +174,8 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     torch.is_tensor: lambda obj: current().is_torch and tensors.is_tensor(obj),
     torch.detach: _detach,
     torch.Tensor.detach: _detach,
+    torch.Tensor.item: lambda x: _detach(x).item(),
+    torch.Tensor.tolist: lambda x: current().heap.adopt(_detach(x).tolist()),
     torch.Tensor.contiguous: _contiguous,
     torch.Tensor.numpy: lambda x, *, force=False: _plain(x),
     torch.full: _filling(torch.full, 1),

@@ -101,6 +101,7 @@ class Leaf:
         return error
 
     def _resume(self) -> None:
+        self._capture.enter_context(torch._C._DisableAutocast())  # a trace outlives that block
         self._capture.enter_context(capturing())
         self._is_capturing = True
 
