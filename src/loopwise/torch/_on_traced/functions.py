@@ -124,6 +124,22 @@ def _detach(input: Any) -> Any:
     return stopped
 
 
+def _item(x: Any) -> Any:
+    return _detach(x).item()
+
+
+def _tolist(x: Any) -> Any:
+    return current().heap.adopt(_detach(x).tolist())
+
+
+def _numpy(x: Any, *, force: bool = False) -> Any:
+    return _plain(x)
+
+
+def _is_tensor(obj: Any) -> bool:
+    return current().is_torch and tensors.is_tensor(obj)
+
+
 def _contiguous(x: Any, memory_format: Any = None) -> Any:
     """A leaf's arguments are all contiguous, so it could not tell."""
     return manipulation.copied(x) if is_array(x) and not layout.is_contiguous(x) else _plain(x)
@@ -171,13 +187,13 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     torch.nn.Sequential.forward: modules.in_sequence,
     torch.cond: _cond,
     torch.while_loop: _while_loop,
-    torch.is_tensor: lambda obj: current().is_torch and tensors.is_tensor(obj),
+    torch.is_tensor: _is_tensor,
     torch.detach: _detach,
     torch.Tensor.detach: _detach,
-    torch.Tensor.item: lambda x: _detach(x).item(),
-    torch.Tensor.tolist: lambda x: current().heap.adopt(_detach(x).tolist()),
+    torch.Tensor.item: _item,
+    torch.Tensor.tolist: _tolist,
     torch.Tensor.contiguous: _contiguous,
-    torch.Tensor.numpy: lambda x, *, force=False: _plain(x),
+    torch.Tensor.numpy: _numpy,
     torch.full: _filling(torch.full, 1),
     torch.Tensor.new_full: _filling(torch.Tensor.new_full, 2),
 }

@@ -3,7 +3,7 @@
 import collections
 import functools
 import weakref
-from collections.abc import Iterator, Mapping, MappingView, Sequence
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -82,8 +82,7 @@ class Leaf:
         try:
             with self._capture:
                 self._resume()
-                args, kwargs = self.take([list(self._args), self._kwargs])
-                result = self._function(*args, **kwargs)
+                result = self._function(*map(self.take, self._args), **self.take(self._kwargs))
                 is_lazy = isinstance(result, Iterator)
                 result = list(result) if is_lazy else result
             result = self._give(result)
@@ -237,7 +236,7 @@ class Leaf:
             return self._given[id(value)]
         if isinstance(value, torch.Tensor):
             return self._traced(value)
-        if isinstance(value, MappingView):
+        if isinstance(value, KeysView | ValuesView | ItemsView):
             value = list(value)
         if isinstance(value, tuple) and hasattr(value, "n_fields"):
             value = named_like(type(value))(*value)

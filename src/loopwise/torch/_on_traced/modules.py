@@ -81,11 +81,15 @@ def call_without_source(
         return opaque.call_without_source(function, args, kwargs)  # which refuses
     names = {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"} & {*function.__globals__}
     outer = {name: outside.read(function, guards.global_variable, name) for name in names}
-    cells = [outside.read(function, guards.cell_variable, n) for n in range(len(code.co_freevars))]
+    cells = {
+        n: outside.read(function, guards.cell_variable, n) for n in range(len(code.co_freevars))
+    }
 
     def forward(outer: Any, cells: Any, defaults: Any, /, *args: Any, **kwargs: Any) -> Any:
         namespace = {"__builtins__": vars(builtins), "__name__": function.__module__, **outer}
-        copy = FunctionType(code, namespace, None, defaults[0], tuple(map(CellType, cells)))
+        copy = FunctionType(
+            code, namespace, None, defaults[0], tuple(map(CellType, cells.values()))
+        )
         copy.__kwdefaults__ = defaults[1]
         return copy(*args, **kwargs)
 

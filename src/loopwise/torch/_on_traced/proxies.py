@@ -62,7 +62,7 @@ class Proxy:
             self.__is_running.pop()
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.__through(lambda target: list(iteration.items(target))))
+        yield from self.__through(lambda target: list(iteration.items(target)))
 
     def __getitem__(self, key: Any) -> Any:
         return self.__through(access.load_item, key)
