@@ -118,7 +118,10 @@ def with_old_weight_norm():
 
 def without_source():
     namespace = {"torch": torch, "SHIFT": torch.ones(2), "__name__": "typed"}
-    exec("def forward(self, x): return x.var(1, True, True) * self.bias + SHIFT", namespace)
+    exec(
+        "def forward(self, x): return x.var(1, True, True) * self.bias + x[:, :2].detach() * SHIFT",
+        namespace,
+    )
     return type("Typed", (nn.Linear,), {"forward": namespace["forward"]})(4, 2)
 
 

@@ -28,7 +28,8 @@ from loopwise._trace.storage import Content, TracedArray
 from loopwise._trace.table import Table
 from loopwise._trace.values import graph_value, is_numeric, kind_of_any, operand, viewable
 from loopwise._trees import split
-from loopwise.torch._capture import capturing, hold, release
+from loopwise.torch._capture import hold, release
+from loopwise.torch._derivatives import differentiable
 from loopwise.torch._on_traced.aliasing import same_view
 from loopwise.torch._on_traced.proxies import Proxy
 from loopwise.torch._running import tensors as storages
@@ -101,7 +102,7 @@ class Leaf:
 
     def _resume(self) -> None:
         self._capture.enter_context(torch._C._DisableAutocast())  # a trace outlives that block
-        self._capture.enter_context(capturing())
+        self._capture.enter_context(differentiable())
         self._is_capturing = True
 
     @contextmanager
