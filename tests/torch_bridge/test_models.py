@@ -38,6 +38,7 @@ MODELS = {
         (3, 2, 8, 8),
     ),
 }
+BACKENDS = ("numpy",)
 CASES = [(name, "numpy", True) for name in MODELS] + [("mlp", "jax", True)]
 if os.environ.get("LOOPWISE_TEST_MODELS") == "all":
     BACKENDS = ("numpy", "jax", "native")
@@ -95,10 +96,10 @@ def test_through_extract(name, backend, training):
     assert_close({name: torch.tensor(each) for name, each in new.items()}, floats)
 
 
-@pytest.mark.parametrize(("name", "backend"), [c[:2] for c in CASES if c[0] == "mlp" and c[2]])
-def test_twenty_adam_steps(name, backend):
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_twenty_adam_steps(backend):
     def losses(environment):
-        model, x = made(name, True)
+        model, x = made("mlp", True)
         with environment:
             optimiser, found = torch.optim.Adam(model.parameters(), lr=0.02), []
             for _ in range(20):
