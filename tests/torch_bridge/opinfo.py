@@ -85,7 +85,7 @@ def check(info, sample, options):
         inputs = [x.requires_grad_() for x, like in pairs if getattr(like, "requires_grad", False)]
         result = sample.output_process_fn_grad(info.op(x, *args, **kwargs))
         outputs = [x for x in tree_leaves(result) if torch.is_tensor(x) and x.requires_grad]
-        weights = [torch.linspace(0.5, 2, x.numel(), dtype=x.dtype).view(x.shape) for x in outputs]
+        weights = [torch.linspace(0.5, 2, x.numel()).view(x.shape).to(x.dtype) for x in outputs]
         return torch.autograd.grad(outputs, inputs, weights, materialize_grads=True)
 
     original = sample.input, sample.args, sample.kwargs

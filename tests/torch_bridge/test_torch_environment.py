@@ -211,6 +211,25 @@ def test_wrap_and_unwrap_keep_dtypes_and_share_no_writes(backend, dtype):
     assert array.tolist() == unwrapped.tolist() == [1, 0] and again.tolist() == [1, 1]
 
 
+def test_wrap_and_unwrap_refuse_what_has_no_counterpart():
+    env = Environment()
+    for tensor in (X * 1j, X.to_sparse(), X.to("meta"), np.ones(2)):
+        with pytest.raises(TypeError, match="unwrap"):
+            env.unwrap(tensor)
+    for array in (np.ones(2, complex), X, [1.0]):
+        with pytest.raises(TypeError, match="wrap"):
+            env.wrap(array)
+
+
+def test_a_subclass_keeps_its_class():
+    class Tagged(torch.Tensor):
+        pass
+
+    with Environment():
+        y = X.as_subclass(Tagged).data * 2
+    assert type(y) is Tagged and y.tolist() == [1, -2, 4]
+
+
 @pytest.mark.parametrize("is_on_device", [False, True])
 def test_tensors_stay_usable_after_the_block(is_on_device, monkeypatch):
     if is_on_device:

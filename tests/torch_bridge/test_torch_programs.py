@@ -279,6 +279,16 @@ def test_a_module_that_is_made_inside_the_block():
     assert type(model.weight_hh_l0) is nn.Parameter and model.weight_hh_l0.std() > 0.1
 
 
+def test_packed_sequences():
+    model = nn.GRU(2, 2)
+
+    def program(x):
+        packed = nn.utils.rnn.pack_padded_sequence(x, [3, 1])
+        return nn.utils.rnn.pad_packed_sequence(model(packed)[0])
+
+    assert_matches_torch(program, grid(3, 2, 2), grad=True)
+
+
 def test_meta_tensors_are_left_to_torch():
     with Environment(), torch.device("meta"):
         y = nn.Linear(3, 2)(torch.ones(4, 3))

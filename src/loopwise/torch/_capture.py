@@ -11,6 +11,7 @@ from loopwise._hosts.torch.tensors import Tensor
 from loopwise._trace.values import from_graph, operand, shape_of
 from loopwise.torch._environment import FOR_TRACED
 from loopwise.torch._running import arrays, kernels, tensors
+from loopwise.torch._running.dtypes import UnservedError
 from loopwise.torch._swaps import CONTROL_FLOW
 
 
@@ -35,4 +36,7 @@ def hold(value: Any, dtype: Any = None) -> Tensor:
 def release(tensor: Tensor) -> Any:
     """A new traced array, or a scalar, with a tensor's values. 16-bit floats come as float32."""
     with torch._C.DisableTorchFunction():
-        return from_graph(kernels.as_value(tensors.read(tensor)))
+        try:
+            return from_graph(kernels.as_value(tensors.read(tensor)))
+        except UnservedError as error:
+            raise NotImplementedError(f"a tensor cannot be traced {error}") from None

@@ -18,6 +18,7 @@ from loopwise._options import Options
 from loopwise._trace.builder import ACTIVE
 from loopwise.torch._running import arrays, entries, kernels, routes, tensors
 from loopwise.torch._running import positions as _positions  # noqa: F401  (it adds rewrites)
+from loopwise.torch._running.dtypes import UnservedError
 from loopwise.torch._running.entries import Setting
 from loopwise.torch._running.rewrites import FUNCTIONS
 from loopwise.torch._running.schemas import Call, has_out, leaves, mapped
@@ -131,7 +132,12 @@ class Environment(general.Environment):
         if not isinstance(tensor, torch.Tensor):
             raise TypeError(f"unwrap takes a tensor; got {type(tensor).__name__}")
         with torch._C.DisableTorchFunction():
-            return arrays.unwrap(tensor, self._setting())
+            if tensor.layout is not torch.strided or tensor.is_nested or not tensor.is_cpu:
+                raise TypeError("unwrap takes a dense tensor on the CPU")
+            try:
+                return arrays.unwrap(tensor, self._setting())
+            except UnservedError as error:
+                raise TypeError(f"unwrap is not supported {error}") from None
 
     def _dispatch_function(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         is_torchs = (args and torch.is_tensor(args[0])) or _is_torchs(op)
@@ -189,6 +195,10 @@ def _is_torchs(op: Any) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "torch"
 
 
+def _has_own_dispatch(cls: Any) -> bool:
+    return cls is not tensors.Held and cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def _held_arrays(call: Call | None) -> list[Any]:
     contents = map(tensors.content_of, call.tensors() if call else [])
     return [content.array for content in contents if content]
@@ -239,7 +249,7 @@ class _OperatorMode(TorchDispatchMode):  # type: ignore[misc]
         torch._C._pop_torch_dispatch_stack(None)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and not {*types} <= {tensors.Held, torch.Tensor, torch.nn.Parameter}:
+        if types and any(map(_has_own_dispatch, types)):
             return NotImplemented  # another subclass takes its tensors apart first
         return self._environment.dispatch(op, *args, **kwargs or {})
 

@@ -249,8 +249,9 @@ def _is_foreach(op: Any) -> bool:
 
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
-    """Only these two families are known to have C++ kernels that just call other operators."""
-    if _is_foreach(op) and _has_own_kernel(op, _EXPLICIT):
+    """Of the explicit composites in C++, only these are known just to call other operators."""
+    is_packing = op is aten._pack_padded_sequence.default
+    if (is_packing or _is_foreach(op)) and _has_own_kernel(op, _EXPLICIT):
         return functools.partial(op._op_dk, _EXPLICIT)
     if torch.Tag.view_copy in op.tags:
         packet = getattr(aten, op.overloadpacket.__name__.removesuffix("_copy"))
