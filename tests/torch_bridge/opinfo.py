@@ -33,6 +33,8 @@ UNINITIALISED = {
 }
 # From best to worst. An entry's verdict is the worst of its samples'.
 VERDICTS = "match", "rounding", "form", "refused", "WRONG"
+# How each one's row begins in the manual.
+ROWS = dict(zip(VERDICTS, ["match", "miss", "have", "raise", "differ"], strict=True))
 
 
 class Outcome(NamedTuple):
@@ -117,7 +119,8 @@ def check(info, sample, options):
             if compare is not opinfo_checks.compare or options.dtype is torch.float64:
                 raise
             exact = run(*tree_map_only(torch.Tensor, widened, original))
-            opinfo_checks.check_rounding(found, expected, exact, limits)
+            nearby = [run(*tree_map_only(torch.Tensor, nudged, original)) for _ in range(8)]
+            opinfo_checks.check_rounding(found, [expected, *nearby], exact, limits)
             return Outcome("rounding")
     except NotImplementedError as error:
         if named := re.match(r"(\w+\.\w+\.\w+) is not supported (.*?);.*env\.register", str(error)):
@@ -134,6 +137,14 @@ def check(info, sample, options):
 
 def widened(tensor):
     return copied(tensor).double() if tensor.is_floating_point() else copied(tensor)
+
+
+def nudged(tensor):
+    """With each float moved to one of its two neighbours."""
+    if not tensor.is_floating_point():
+        return copied(tensor)
+    towards = torch.where(torch.rand(tensor.shape) < 0.5, -torch.inf, torch.inf)
+    return torch.nextafter(tensor.detach(), towards.to(tensor.dtype))
 
 
 def form(tensor):
@@ -162,19 +173,11 @@ def check_entry(info, options):
     return max(outcomes, key=lambda each: VERDICTS.index(each.verdict), default=None)
 
 
-def write_figure(counts, backend):
-    figure = (
-        f"Of the {counts.total()} entries of `op_db` that torch {torch.__version__.split('+')[0]} "
-        f"runs in float32 on the CPU, **{counts['match']} match** eager\ntorch on every sample "
-        f"with the `{backend}` backend. Another {counts['rounding']} miss the tolerance, but are "
-        f"as near to\nthe float64 result as eager torch is, and {counts['form']} have random or "
-        f"uninitialised values, and match in\nshape and dtype. {counts['refused']} raise "
-        f"`NotImplementedError` for some sample, and {counts['WRONG'] or 'none'} differ."
-    )
-    text, found = re.subn(
-        r"Of the \d+ entries .*? differ\.", figure, MANUAL.read_text(), flags=re.S
-    )
-    assert found == 1
+def write_figure(counts):
+    text = MANUAL.read_text()
+    for verdict, row in ROWS.items():
+        text, found = re.subn(rf"\| \d+ \| {row}", f"| {counts[verdict]} | {row}", text)
+        assert found == 1
     MANUAL.write_text(text)
 
 
@@ -205,7 +208,7 @@ def main():
             )
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
     if options.write:
-        write_figure(counts, options.backend)
+        write_figure(counts)
     return bool(counts["WRONG"])
 
 

@@ -15,14 +15,14 @@ def compare(found, expected, limits):
             assert ours is theirs or (type(ours) is type(theirs) and ours == theirs), (ours, theirs)
 
 
-def check_rounding(found, expected, exact, limits):
-    """The results must be as near to those of float64 as eager torch's, or near enough."""
-    for ours, theirs, best in zip(*map(tree_leaves, (found, expected, exact)), strict=True):
-        if not (torch.is_tensor(theirs) and theirs.is_floating_point() and theirs.numel()):
-            compare(ours, theirs, limits)
+def check_rounding(found, eager, exact, limits):
+    """The results must be as near to float64's as the furthest of eager torch's runs is."""
+    for ours, best, *theirs in zip(*map(tree_leaves, (found, exact, *eager)), strict=True):
+        if not (torch.is_tensor(best) and best.is_floating_point() and best.numel()):
+            compare(ours, theirs[0], limits)
             continue
-        _check_forms([ours], [theirs])
-        error = float((theirs.double() - best).nan_to_num(0, 0, 0).abs().max())
+        _check_forms([ours], theirs[:1])
+        error = float((torch.stack(theirs).double() - best).nan_to_num(0, 0, 0).abs().max())
         widened = {**limits, "atol": max(limits["atol"], error)}
         torch.testing.assert_close(ours.double(), best.double(), equal_nan=True, **widened)
 

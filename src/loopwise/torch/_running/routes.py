@@ -167,7 +167,7 @@ def _change_metadata(call: Call, given: list[Tensor], setting: Setting) -> Any:
         call = call._replace(args=[given[0], tensors.ordinary(given[1]), *call.args[2:]])
     elif call.op.overloadpacket in (aten.resize_, aten.resize_as_):
         size = call.args[1]
-        tensors.make_room(given[0], math.prod(getattr(size, "shape", size)))
+        tensors.make_room(given[0], size.numel() if torch.is_tensor(size) else math.prod(size))
     with tensors.unwatched():
         result = call.run(call.op)
     if not (given and is_held[0]) or result is given[0]:
