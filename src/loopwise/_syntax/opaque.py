@@ -60,8 +60,13 @@ def call(
         args = [_with_callbacks(each) for each in args]
         kwargs = {name: _with_callbacks(each) for name, each in kwargs.items()}
     watched = [(each, _state(each)) for each in reached if _watch(each)]
+    constants = session.constant_tensors
+    real = constants.among(reached)
+    if real and any(isinstance(each, Traced | TracedArray | Table) for each in reached):
+        raise constants.give_up()
     try:
-        return local_arrays.adopt(function(*args, **kwargs))
+        with constants.unchanged(real if real and session.heap.is_under_control_flow() else ()):
+            return local_arrays.adopt(function(*args, **kwargs))
     except TraceError as error:
         # Those of NumPy's functions that do not dispatch get here, by converting an argument.
         is_numpys = str(getattr(function, "__module__", "")).partition(".")[0] == "numpy"

@@ -12,6 +12,7 @@ from loopwise._errors import Location, TraceError, traceback_through
 from loopwise._ir.graph import FALSE, Value, Var
 from loopwise._ir.ops.structured import Branch, Draw, Failure, Loop
 from loopwise._options import Options
+from loopwise._syntax.constant_tensors import ConstantTensors
 from loopwise._syntax.frame import Frame
 from loopwise._syntax.heap import Heap
 from loopwise._syntax.outside import History, Outside
@@ -107,6 +108,7 @@ class Session(Builder):
         self.has_drawn = False  # a random number with no key
         self.is_torch = False  # the dialect of the code at hand, which its callees inherit
         self.from_torch: set[Value] = set()
+        self.constant_tensors = ConstantTensors(are_allowed=False)
 
     def at(self, frame: Frame, node: Any) -> None:
         self.is_torch = frame.is_torch
@@ -202,6 +204,25 @@ def current() -> Session:
 
 
 def with_retries(trace: Callable[[Session], T], options: Options, history: History | None) -> T:
+    tensors = ConstantTensors(are_allowed=True)
+    try:
+        result = _with_pins(trace, options, history, tensors)
+    except Exception:
+        if not tensors.are_made:
+            raise
+        tensors.have_served()
+    else:
+        if tensors.have_served():
+            return result
+    return _with_pins(trace, options, history, ConstantTensors(are_allowed=False))
+
+
+def _with_pins(
+    trace: Callable[[Session], T],
+    options: Options,
+    history: History | None,
+    tensors: ConstantTensors,
+) -> T:
     """Trace, pinning the choices that stand in the way, until it works or none is left."""
     pinned: set[Hashable] = set()
     previous: BaseException | None = None
@@ -209,6 +230,7 @@ def with_retries(trace: Callable[[Session], T], options: Options, history: Histo
     has_traced_early = False
     while True:
         session = Session(options, history, pinned, prefers_concrete=first_failure is not None)
+        session.constant_tensors = tensors
         try:
             with session.activated(), np.errstate(all="ignore"):
                 return trace(session)

@@ -23,6 +23,7 @@ from loopwise._syntax import (
     opaque,
     operators,
     patterns,
+    sharing,
     tensors,
 )
 from loopwise._syntax.frame import JUMPED, Frame
@@ -115,6 +116,7 @@ def _augmented(node: ast.AugAssign, frame: Frame) -> None:
     current().at(frame, node)
     name = expressions.OPERATORS[type(node.op)]
     if frame.is_torch:
+        sharing.require_unshared(node.target, left, frame)
         promoted, right = tensors.bridge().operands(name, left, right)
         left = left if isinstance(left, TracedArray) else promoted
     store(operators.in_place(name, left, right))

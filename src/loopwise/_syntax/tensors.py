@@ -1,6 +1,6 @@
 """Tells which calls and methods are torch's, without importing it.
 
-Code is read in one of two dialects. A module's `forward`, and whatever that calls, takes its
+Code is read in one of two dialects. A module that is called, and whatever it calls, takes its
 values for tensors. Everything else takes them for NumPy's, and asks torch only for the rest.
 """
 
@@ -67,8 +67,8 @@ def is_module(value: Any) -> bool:
 
 
 def is_written_for_tensors(function: FunctionType, args: Sequence[Any]) -> bool:
-    """Whether it is torch's code, or a `forward` that is not compiled in its own right."""
-    if function.__name__ == "forward" and args and is_module(args[0]):
+    """Whether it is torch's code, or a `forward` that a call of a module has led to."""
+    if function.__name__ == "forward" and args and is_module(args[0]) and current().is_torch:
         return any(vars(base).get("forward") is function for base in type(args[0]).__mro__)
     return home_of(function).startswith(DISTRIBUTIONS)
 
@@ -147,9 +147,12 @@ def _comes_from_torch(x: Any) -> bool:
     pending: list[Value] = [x.storage.held().value]
     if isinstance(pending[0], Constant):  # whose history has been folded away
         return True
+    has_constants = any(isinstance(each, Constant) for each in session.from_torch)
     seen: set[Value] = set()
     while pending:
         if (value := pending.pop()) in session.from_torch:
+            return True
+        if has_constants and isinstance(value, Constant) and value.type.shape:
             return True
         if isinstance(value, Var) and value not in seen:
             seen.add(value)

@@ -11,9 +11,10 @@ from loopwise._environment import describe
 from loopwise._errors import TraceError
 from loopwise._hosts.torch.spellings import default_dtype, numpy_dtype
 from loopwise._hosts.torch.tensors import CPU, TORCH_DTYPES
-from loopwise._syntax import calls, tensors
+from loopwise._syntax import calls, opaque, tensors
 from loopwise._syntax.deferred import is_traced
 from loopwise._syntax.heap import side_effect
+from loopwise._syntax.objects import reachable
 from loopwise._syntax.session import current
 from loopwise._trace import layout, manipulation
 from loopwise._trace.elementwise import astype
@@ -56,6 +57,10 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise _autograd_refusal(name)
     if name.startswith("set_") and not (args and is_array(args[0])):
         raise side_effect(f"this calls {describe(function)}")
+    if session.constant_tensors.are_allowed and _is_on_constants(function, args, kwargs):
+        default_dtype()  # which the trace may now depend on
+        session.constant_tensors.note_made()
+        return opaque.call(function, args, kwargs)
     if function is torch.Generator or kwargs.get("generator") is not None:
         raise TraceError(
             "compiled code cannot draw from a torch.Generator",
@@ -68,6 +73,22 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if special := _SPECIAL.get(function):
         return special(*args, **kwargs)
     return leaves.run(function, args, kwargs)
+
+
+def _is_on_constants(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether torch can run a call by itself. Modules and settings need guards."""
+    session = current()
+    given = list(reachable([args, kwargs], session.outside.holds))
+    is_module = isinstance(function, type) and issubclass(function, torch.nn.Module)
+    is_setting = getattr(function, "__name__", "").startswith(("is_", "get_")) and not args
+    is_opaque = any(
+        callable(each) or isinstance(each, leaves.Number | torch.nn.Module) for each in given
+    )
+    if not (session.is_torch or is_module or is_setting or is_opaque or is_traced(args, kwargs)):
+        return True
+    if not all(map(session.outside.holds, session.constant_tensors.among(given))):
+        raise session.constant_tensors.give_up()
+    return False
 
 
 def call_method(receiver: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
