@@ -44,7 +44,14 @@ def chosen_in_a_branch(x):
     return x * float(table.sum())
 
 
+def written_through_numpy(x):
+    table = torch.zeros(2)
+    table.numpy()[0] = x[1]
+    return x * float(table.sum())
+
+
 CONSTANTS = [
+    written_through_numpy,
     lambda x: x * float(torch.linspace(0, 1, 5).std()),
     lambda x: x * torch.linspace(0, 1, 3).numpy().std(),
     lambda x: x * float(torch.eye(3).max(0).values.sum()),
@@ -73,6 +80,11 @@ def test_a_draw_into_a_constant_tensor_is_not_frozen():
 def test_a_forward_that_is_called_by_name_takes_numpy_s_arrays():
     module = module_of(lambda x: x.cumsum().std() / x.size)
     assert_close(compiled(module.forward)(X), module.forward(X))
+
+
+def test_one_that_uses_torch_takes_tensors():
+    module, x = module_of(lambda x: x.std() + x.softmax(0)), torch.tensor(X)
+    assert_close(compiled(module.forward)(x), module(x))
 
 
 def two_names(x):

@@ -26,6 +26,8 @@ def adopt(value: Any) -> Any:
         return tuple(map(adopt, value))
     is_new = type(value) is np.ndarray and not session.heap.is_known(root_of(value))
     if is_new and value.ndim and value.dtype in COMPUTED and session.array_site() in session.pinned:
+        if session.constant_tensors.among([root_of(value).base]):  # which would miss its writes
+            raise session.constant_tensors.give_up()
         return operand(value)
     return session.heap.adopt(value)
 

@@ -57,7 +57,7 @@ class LoopSite:
 class Remedy:
     """A choice that an error can blame by name, since it unrolls nothing."""
 
-    action: Literal["trace the arrays made here", "peel the first trip"]
+    action: Literal["trace the arrays made here", "peel the first trip", "use torch's dialect"]
     site: LoopSite
 
 

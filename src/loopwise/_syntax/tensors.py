@@ -17,7 +17,7 @@ import numpy as np
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant, Value, Var
 from loopwise._syntax.objects import StandIn
-from loopwise._syntax.session import current
+from loopwise._syntax.session import LoopSite, Remedy, current
 from loopwise._trace.builder import untraced
 from loopwise._trace.scalars import Traced, is_scalar
 from loopwise._trace.storage import TracedArray
@@ -67,10 +67,30 @@ def is_module(value: Any) -> bool:
 
 
 def is_written_for_tensors(function: FunctionType, args: Sequence[Any]) -> bool:
-    """Whether it is torch's code, or a `forward` that a call of a module has led to."""
-    if function.__name__ == "forward" and args and is_module(args[0]) and current().is_torch:
-        return any(vars(base).get("forward") is function for base in type(args[0]).__mro__)
+    """Whether it is torch's code, or a `forward` that a module's call led to or that uses torch."""
+    if _is_plain_forward(function, args):
+        return current().is_torch or _change_of_dialect(function) in current().pinned
     return home_of(function).startswith(DISTRIBUTIONS)
+
+
+def _is_plain_forward(function: FunctionType, args: Sequence[Any]) -> bool:
+    """Whether it is a module's, and is not compiled in its own right."""
+    if function.__name__ == "forward" and args and is_module(args[0]):
+        return any(vars(base).get("forward") is function for base in type(args[0]).__mro__)
+    return False
+
+
+def _change_of_dialect(function: FunctionType) -> Remedy:
+    return Remedy("use torch's dialect", LoopSite((function,), None))
+
+
+def note_use_of_torch() -> None:
+    """A `forward` that is called by name may be written for NumPy's arrays, until it does this."""
+    session = current()
+    for frame, _ in filter(None, (*session.callers, session.position)):
+        first = [frame.variables.get(name) for name, _ in frame.scope.parameters[:1]]
+        if not frame.is_torch and _is_plain_forward(frame.function, first):
+            raise TraceError("this forward uses torch", _blame=[_change_of_dialect(frame.function)])
 
 
 def is_tensor(value: Any) -> bool:

@@ -68,6 +68,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         )
     if name.startswith(("is_", "get_")) and not args and not kwargs:  # one of torch's settings
         return session.outside.read(function, _result_of)
+    tensors.note_use_of_torch()
     if isinstance(function, type) and issubclass(function, torch.nn.Module):
         return modules.construct(function, args, kwargs)
     if special := _SPECIAL.get(function):
