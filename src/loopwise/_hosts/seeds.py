@@ -36,7 +36,22 @@ def fresh_seed(arrays: Sequence[Any]) -> Any:
             raise needs_key("torch.vmap")
         if any(isinstance(array, torch.Tensor) for array in arrays):
             return torch.empty((), dtype=torch.int64, device="cpu").random_()
+        _refuse_unseen_by(torch)
     return np.array(current_environment()._next_seed(), INT64)
+
+
+def _refuse_unseen_by(torch: Any) -> None:
+    """Where torch records or repeats code, it only takes care of its own generator."""
+    remedy = "Pass a tensor, so that the seed comes from torch's generator, or draw with key=."
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch.jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
+        raise TraceError("a random draw with no key would be frozen in torch's trace", remedy)
+    if torch._C._current_graph_task_id() != -1:
+        raise TraceError(
+            "a random draw with no key runs in torch's backward pass, "
+            "where a checkpoint would not get the numbers of its forward pass",
+            remedy,
+        )
 
 
 def _is_under_jax() -> bool:

@@ -161,6 +161,10 @@ def _multinomial(weights: Any, count: int, replacement: bool, *, result: Type, k
         xp.any(weights > 0, axis=-1), "invalid multinomial distribution (sum of probabilities <= 0)"
     )
     if not replacement:  # the order in which exponential clocks with these rates ring
+        require(
+            count <= weights.shape[-1],
+            "cannot sample n_sample > prob_dist.size(-1) samples without replacement",
+        )
         times = -xp.log(_fractions(weights.shape, key)) / xp.abs(weights)
         if count == 1:
             return xp.argmin(times, axis=-1, keepdims=True)
