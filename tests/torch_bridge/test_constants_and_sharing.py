@@ -1,5 +1,7 @@
 """Tensors made from constants, and scalars changed in place. The oracle is plain Python."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -135,3 +137,29 @@ def test_a_scalar_that_nothing_else_holds_accumulates():
         return total, y
 
     assert_close(compiled(module_of(forward))(torch.tensor(X)), forward(torch.tensor(X)))
+
+
+def entries_of_a_written_tensor(x):
+    y, zeros = x.clone(), torch.zeros(2, dtype=x.dtype)
+    first, kept, zero = y[0], y[0].clone(), zeros[0]
+    y.mul_(3)
+    zeros += x[1]
+    return first * x + kept + zero
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "forward",
+    [
+        entries_of_a_written_tensor,
+        lambda x: x * float(x[1]) + math.exp(x[0]),
+        lambda x: x * torch.tensor(x) + torch.tensor([x[0], x[1], x[1]]),
+    ],
+)
+def test_views_and_copies_of_entries_have_torch_s_gradients(forward):
+    def outcome(function):
+        x = torch.tensor(X, requires_grad=True)
+        y = function(x)
+        return y, torch.autograd.grad(y.sum(), x)
+
+    assert_close(outcome(compiled(module_of(forward))), outcome(forward))

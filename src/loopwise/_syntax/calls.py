@@ -100,6 +100,7 @@ def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
         function = access.load_plain_attribute(function.receiver, function.__name__)
     if session.is_torch:
         args, kwargs = tensors.with_numpy_dtypes(function, args, kwargs)
+        args = tensors.as_seen_by(function, args)
     if isinstance(function, MethodType) and not is_foreign(function.__self__):
         inner, receiver = (part_of(function, name) for name in ("__func__", "__self__"))
         return call(inner, [receiver, *args], kwargs)

@@ -50,5 +50,5 @@ class ConstantTensors:
         torch = sys.modules.get("torch")
         if torch and self.are_made and not self._random_state.equal(torch.get_rng_state()):
             torch.set_rng_state(self._random_state)
-            return False
+            self._is_spoiled = True
         return not self._is_spoiled

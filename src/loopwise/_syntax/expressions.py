@@ -15,6 +15,7 @@ from loopwise._syntax import (
     names,
     operators,
     prelude,
+    sharing,
     tensors,
 )
 from loopwise._syntax.deferred import Deferred, is_traced
@@ -134,7 +135,8 @@ def _unary(node: ast.UnaryOp, frame: Frame) -> Any:
 
 def _name(node: ast.Name, frame: Frame) -> Any:
     current().at(frame, node)
-    return names.load(frame, node.id)
+    value = names.load(frame, node.id)
+    return sharing.refreshed(value) if frame.is_torch else value
 
 
 def _walrus(node: ast.NamedExpr, frame: Frame) -> Any:
@@ -153,7 +155,7 @@ def _attribute(node: ast.Attribute, frame: Frame, is_called: bool = False) -> An
 def _subscript(node: ast.Subscript, frame: Frame) -> Any:
     holder, key = _reference(node.value, frame), evaluate(node.slice, frame)
     current().at(frame, node)
-    return access.load_item(holder, key)
+    return (sharing.load_item if frame.is_torch else access.load_item)(holder, key)
 
 
 def _slice(node: ast.Slice, frame: Frame) -> slice:

@@ -108,6 +108,9 @@ class Session(Builder):
         self.has_drawn = False  # a random number with no key
         self.is_torch = False  # the dialect of the code at hand, which its callees inherit
         self.from_torch: set[Value] = set()
+        self.entries: dict[
+            int, Any
+        ] = {}  # by id, the scalars that torch has as views; see `sharing`
         self.constant_tensors = ConstantTensors(are_allowed=False)
 
     def at(self, frame: Frame, node: Any) -> None:
@@ -204,38 +207,23 @@ def current() -> Session:
 
 
 def with_retries(trace: Callable[[Session], T], options: Options, history: History | None) -> T:
-    tensors = ConstantTensors(are_allowed=True)
-    try:
-        result = _with_pins(trace, options, history, tensors)
-    except Exception:
-        if not tensors.are_made:
-            raise
-        tensors.have_served()
-    else:
-        if tensors.have_served():
-            return result
-    return _with_pins(trace, options, history, ConstantTensors(are_allowed=False))
-
-
-def _with_pins(
-    trace: Callable[[Session], T],
-    options: Options,
-    history: History | None,
-    tensors: ConstantTensors,
-) -> T:
     """Trace, pinning the choices that stand in the way, until it works or none is left."""
     pinned: set[Hashable] = set()
     previous: BaseException | None = None
     first_failure: BaseException | None = None  # set once concrete arrays are preferred
     has_traced_early = False
+    tensors = ConstantTensors(are_allowed=True)
     while True:
         session = Session(options, history, pinned, prefers_concrete=first_failure is not None)
         session.constant_tensors = tensors
         try:
             with session.activated(), np.errstate(all="ignore"):
-                return trace(session)
+                result = trace(session)
+            if tensors.have_served():
+                return result
+            error: BaseException = tensors.give_up()
         except Exception as caught:
-            error: BaseException = _reported(caught, session)
+            error = _reported(caught, session)
         blamed = vars(error).pop("_blame", ())
         remedies = {each for each in blamed if isinstance(each, Remedy) and each not in pinned}
         others = session.choices_behind(blamed)
@@ -243,10 +231,14 @@ def _with_pins(
         has_traced_early |= session.has_traced_early or bool(remedies and others)
         if session.unrolled_trips > _UNROLLED_TRIPS:
             error, choices = previous or error, set()
-        if choices:
+        may_serve = tensors.have_served()
+        if choices and may_serve:
             pinned, previous = pinned | choices, error
-        elif has_traced_early and not first_failure:
+        elif has_traced_early and not first_failure and may_serve:
             pinned, previous, first_failure = set(), None, error
+        elif tensors.are_made:
+            pinned, previous, first_failure, has_traced_early = set(), None, None, False
+            tensors = ConstantTensors(are_allowed=False)
         else:
             raise first_failure or error
 

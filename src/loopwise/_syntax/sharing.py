@@ -8,11 +8,15 @@ import ast
 import functools
 from typing import Any
 
+import numpy as np
+
 from loopwise._errors import TraceError
-from loopwise._syntax import tensors
+from loopwise._syntax import access, tensors
 from loopwise._syntax.frame import Frame
 from loopwise._syntax.session import current
 from loopwise._syntax.source import FunctionNode
+from loopwise._trace.scalars import Traced, wrap
+from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import is_array
 
 _MAY_RETURN_A_VIEW = {
@@ -20,6 +24,25 @@ _MAY_RETURN_A_VIEW = {
     *("to", "type", "type_as", "float", "double", "long", "int", "cpu", "as_tensor", "get"),
 }
 _KEEP_THEIR_ARGUMENTS = {"append", "insert", "setdefault", "dict", *_MAY_RETURN_A_VIEW}
+
+
+def load_item(holder: Any, key: Any) -> Any:
+    """To torch an entry is a view, which shows later writes to its tensor."""
+    item = access.load_item(holder, key)
+    if isinstance(holder, TracedArray) and isinstance(item, Traced | np.number):
+        # A new object, since others may hold the scalar that was stored there.
+        item = wrap(item.var) if isinstance(item, Traced) else item.copy()
+        current().entries[id(item)] = item, holder, key, holder.storage.content
+    return item
+
+
+def refreshed(value: Any) -> Any:
+    """A variable's value, read again if it is an entry of an array that has been written to."""
+    if entry := current().entries.get(id(value)):
+        _, holder, key, content = entry
+        if holder.storage.content is not content:
+            return load_item(holder, key)
+    return value
 
 
 def require_unshared(target: ast.expr, value: Any, frame: Frame) -> None:

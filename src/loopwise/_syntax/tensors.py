@@ -7,6 +7,7 @@ values for tensors. Everything else takes them for NumPy's, and asks torch only 
 import functools
 import importlib
 import inspect
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from types import FunctionType
@@ -154,6 +155,21 @@ def with_numpy_dtypes(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
         return args, kwargs
     convert = functools.partial(_numpy_dtype, sys.modules["torch"].dtype)
     return list(map(convert, args)), {name: convert(each) for name, each in kwargs.items()}
+
+
+def as_seen_by(function: Any, args: Any) -> Any:
+    """In torch's dialect, no derivative passes through `float`, `math` or `torch.tensor`."""
+    is_math = getattr(function, "__module__", None) == "math" and function is not math.prod
+    if is_math or function is float or function is sys.modules["torch"].tensor:
+        return [_detached(each) for each in args]
+    return args
+
+
+def _detached(value: Any) -> Any:
+    if type(value) in (list, tuple) and not current().outside.holds(value):
+        return current().heap.adopt(type(value)(map(_detached, value)))
+    is_traced_tensor = isinstance(value, Traced | TracedArray) and is_tensor(value)
+    return bridge().attribute(value, "data") if is_traced_tensor else value
 
 
 def _numpy_dtype(torch_dtype: type, value: Any) -> Any:
