@@ -137,3 +137,17 @@ def test_slopes_of_quantiles():
     x, shape = torch.tensor([0.2, 0.5, 0.9]), torch.tensor([0.5, 2.0, 7.0])
     assert_matches_torch(torch._standard_gamma_grad, shape, 4 * x, rtol=3e-3, atol=0)
     assert_matches_torch(torch._dirichlet_grad, x, shape, shape + 1.5, rtol=3e-3, atol=0)
+
+
+def test_integers_that_floats_round_stay_in_their_range():
+    low, half = 2**25, torch.empty(N, dtype=torch.bfloat16)
+    wide = drawn(lambda: torch.randint(low + 1, low + 12, (N,), dtype=torch.float32))
+    assert wide.unique().tolist() == [low + 4, low + 8]
+    assert drawn(lambda: torch.randint_like(half, 1000)).max().item() == 996
+    assert drawn(lambda: half.random_(1000)).max().item() == 996
+    assert drawn(lambda: half.random_(-1001, -990)).unique().tolist() == [-1000, -996, -992]
+
+
+def test_more_samples_than_categories_need_replacement():
+    with pytest.raises(RuntimeError, match="without replacement"):
+        drawn(lambda: torch.multinomial(torch.ones(2), 3))

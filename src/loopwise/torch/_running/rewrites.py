@@ -173,9 +173,44 @@ def _rand_like(x: Tensor, *, generator: Any = None, **options: Any) -> Any:
     return aten.empty_like(x, **options).uniform_(generator=generator)
 
 
+def _rounded_down(n: int, dtype: torch.dtype) -> int:
+    """The greatest integer up to `n` that has no more digits than a float."""
+    dropped = max(n.bit_length() - int(1 / torch.finfo(dtype).eps).bit_length(), 0)
+    return n >> dropped << dropped
+
+
 @rewrites(aten.random.default, getattr(aten.random, "from"))
 def _random(x: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Any:
-    """An open range ends where the dtype starts to skip integers."""
-    if x.dtype not in HALVES or high is not None:
+    """A range has ends that the dtype holds, so that rounding stays inside it."""
+    if high is None and x.dtype in HALVES:  # it ends where the dtype starts to skip integers
+        return aten.random(x, low, int(2 / torch.finfo(x.dtype).eps) + 1, **options)
+    if high is None or not x.dtype.is_floating_point:
         return NotImplemented
-    return aten.random(x, low, int(2 / torch.finfo(x.dtype).eps) + 1, **options)
+    held = -_rounded_down(-low, x.dtype), _rounded_down(high - 1, x.dtype) + 1
+    return NotImplemented if held == (low, high) else aten.random(x, *held, **options)
+
+
+@rewrites(aten.random.to)
+def _random_below(x: Tensor, high: int, **options: Any) -> Any:
+    return _random(x, 0, high, **options)
+
+
+def _random_floats(x: Tensor, bounds: Any, generator: Any) -> Any:
+    low, high = (0, *bounds)[-2:]
+    return x.random_(low, high, generator=generator)
+
+
+@rewrites(aten.randint.default, aten.randint.generator)
+@rewrites(aten.randint.low, aten.randint.low_generator)
+def _randint(*args: Any, generator: Any = None, **options: Any) -> Any:
+    if not (options.get("dtype") or torch.int64).is_floating_point:
+        return NotImplemented
+    return _random_floats(aten.empty(args[-1], **options), args[:-1], generator)
+
+
+@rewrites(aten.randint_like.default, aten.randint_like.generator)
+@rewrites(aten.randint_like.low_dtype, aten.randint_like.low_generator_dtype)
+def _randint_like(x: Tensor, *bounds: int, generator: Any = None, **options: Any) -> Any:
+    if not (options.get("dtype") or x.dtype).is_floating_point:
+        return NotImplemented
+    return _random_floats(aten.empty_like(x, **options), bounds, generator)
