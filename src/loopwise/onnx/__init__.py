@@ -1,0 +1,7 @@
+"""Compiled functions as ONNX models, and ONNX models as compiled functions."""
+
+from loopwise._extras import require as _require
+
+_require(__name__, "onnx", "onnx")
+
+__all__: list[str] = []
