@@ -147,11 +147,26 @@ def entries_of_a_written_tensor(x):
     return first * x + kept + zero
 
 
+def entries_in_containers(x):
+    y = x.clone()
+    kept, named = [y[0], y[1]], {"last": y[2]}
+    y.mul_(3)
+    return torch.stack(kept).sum() * x + kept[0] * named["last"] + sum(kept)
+
+
+def swapped_entries(x):
+    y = x.clone()
+    y[0], y[1] = y[1], y[0]
+    return y
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "forward",
     [
         entries_of_a_written_tensor,
+        entries_in_containers,
+        swapped_entries,
         lambda x: x * float(x[1]) + math.exp(x[0]),
         lambda x: x * torch.tensor(x) + torch.tensor([x[0], x[1], x[1]]),
     ],

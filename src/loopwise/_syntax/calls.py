@@ -22,6 +22,7 @@ from loopwise._syntax import (
     names,
     opaque,
     prelude,
+    sharing,
     source,
     statements,
     tensors,
@@ -256,6 +257,8 @@ def _run_body(node: FunctionNode, frame: Frame) -> Any:
         raise Unreachable
     session.at(frame, node)
     result = usable(variables[RESULT])
+    if frame.is_torch:
+        result = sharing.all_refreshed(result)
     session.position, session.callers, session.is_torch = position, callers, is_torch
     return result
 

@@ -1,6 +1,7 @@
 """Evaluates expressions."""
 
 import ast
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -149,7 +150,8 @@ def _attribute(node: ast.Attribute, frame: Frame, is_called: bool = False) -> An
     holder = _reference(node.value, frame)
     current().at(frame, node)
     name = frame.mangled(node.attr)
-    return access.load_attribute(holder, name, is_torch=frame.is_torch, is_called=is_called)
+    value = access.load_attribute(holder, name, is_torch=frame.is_torch, is_called=is_called)
+    return sharing.refreshed(value) if frame.is_torch else value
 
 
 def _subscript(node: ast.Subscript, frame: Frame) -> Any:
@@ -224,6 +226,8 @@ def _call(node: ast.Call, frame: Frame) -> Any:
                 raise TypeError(f"got multiple values for keyword argument {name!r}")
             kwargs[name] = argument
     current().at(frame, node)
+    if frame.is_torch and (tensors.is_leaf(function) or inspect.isbuiltin(function)):
+        args, kwargs = sharing.all_refreshed((args, kwargs))
     return calls.call(function, args, kwargs)
 
 

@@ -6,6 +6,7 @@ scalars, and so hides which were the same object.
 
 import ast
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from loopwise._syntax.source import FunctionNode
 from loopwise._trace.scalars import Traced, wrap
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import is_array
+from loopwise._trees import split
 
 _MAY_RETURN_A_VIEW = {
     *("view", "view_as", "reshape", "reshape_as", "squeeze", "select", "detach", "contiguous"),
@@ -33,7 +35,7 @@ def load_item(holder: Any, key: Any) -> Any:
         # A new object, since others may hold the scalar that was stored there.
         item = wrap(item.var) if isinstance(item, Traced) else item.copy()
         current().entries[id(item)] = item, holder, key, holder.storage.content
-    return item
+    return refreshed(item)
 
 
 def refreshed(value: Any) -> Any:
@@ -43,6 +45,19 @@ def refreshed(value: Any) -> Any:
         if holder.storage.content is not content:
             return load_item(holder, key)
     return value
+
+
+def all_refreshed(tree: Any) -> Any:
+    """The same for what containers hold. They are copied only if something in them has changed."""
+    session = current()
+    if not session.entries or type(tree) not in (list, tuple, dict) or session.outside.holds(tree):
+        return refreshed(tree)
+    parts = split(tree)
+    assert parts is not None
+    layout, items = parts
+    fresh = list(map(all_refreshed, items))
+    is_same = all(map(operator.is_, fresh, items))
+    return tree if is_same else session.heap.adopt(layout.build(fresh))
 
 
 def require_unshared(target: ast.expr, value: Any, frame: Frame) -> None:

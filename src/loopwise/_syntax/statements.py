@@ -52,7 +52,7 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
         for part, item in zip(target.elts, _unpack(target.elts, value), strict=True):
             assign(part.value if isinstance(part, ast.Starred) else part, item, frame)
     else:
-        _place(target, frame)[1](value)
+        _place(target, frame)[1](sharing.refreshed(value) if frame.is_torch else value)
 
 
 def _unpack(targets: Sequence[ast.expr], value: Any) -> list[Any]:
