@@ -1,0 +1,1 @@
+"""Writes a traced function as a standard ONNX model."""
