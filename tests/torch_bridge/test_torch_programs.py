@@ -96,6 +96,16 @@ def test_programs(program, backend):
     assert_matches_torch(program, grid(3, 4), backend=backend)
 
 
+def test_a_convolution_keeps_channels_last():
+    def program(x):
+        image = x.view(1, 3, 2, 2).to(memory_format=torch.channels_last)
+        y = torch.nn.functional.conv2d(image, x[:2, :3].reshape(2, 3, 1, 1))
+        y.permute(0, 2, 3, 1).reshape(-1)[1::3] = 0
+        return y
+
+    assert_matches_torch(program, grid(3, 4))
+
+
 @pytest.mark.parametrize("backend", ["jax", "native"])
 def test_writes_on_the_backends_that_compile(backend):
     assert_matches_torch(writes, grid(3, 4), backend=backend)

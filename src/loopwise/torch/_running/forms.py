@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from loopwise._hosts.torch.tensors import Tensor
 from loopwise.torch._running.dtypes import UnservedError, computed
@@ -16,6 +17,14 @@ _MOST_KEPT = 8192
 _ONE_DTYPE = {
     getattr(torch.ops.aten, name).default
     for name in ("mm", "bmm", "mv", "addmm", "addmv", "addbmm", "baddbmm", "convolution")
+}
+# Their CPU kernels keep channels last, which decides whether a later reshape is a view.
+_KEEP_FORMAT = {
+    getattr(torch.ops.aten, name).default
+    for name in (
+        *("convolution", "pixel_shuffle", "pixel_unshuffle"),
+        *(f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (2, 3)),
+    )
 }
 # These have no meta kernel.
 _BROADCASTING = {
@@ -71,6 +80,8 @@ def results(call: Call, key: Hashable) -> Any:
         try:
             if call.op in _BROADCASTING:
                 found = _form(functools.reduce(torch.add, trial.tensors()))
+            elif call.op in _KEEP_FORMAT:
+                found = _form(_in_format_of(trial.tensors(), trial.run(call.op)))
             else:
                 found = mapped(_form, trial.run(call.op))
         except RuntimeError as error:
@@ -79,6 +90,11 @@ def results(call: Call, key: Hashable) -> Any:
                 raise
             found = NotImplemented
     return _KNOWN.keep(key, found)
+
+
+def _in_format_of(inputs: list[Tensor], result: Tensor) -> Tensor:
+    formats = set(map(suggest_memory_format, inputs)) - {torch.contiguous_format}
+    return torch.empty_like(result, memory_format=formats.pop()) if formats else result
 
 
 def _on_meta(value: Any) -> Any:
