@@ -1,48 +1,38 @@
-"""Activations and their backward operators, as formulas for scalars.
-
-Each selects so that a kink has the slope that torch gives it, and no slope overflows.
-"""
+"""Activations and their backward operators, as formulas for scalars."""
 
 import math
 from typing import Any
 
 from loopwise import xp
+from loopwise._neural.activations import (
+    CUBIC,
+    STEEPNESS,
+    elu,
+    gelu,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    mish,
+    relu,
+    scaled,
+    sigmoid,
+    smooth_relu,
+)
 from loopwise.torch._aten.entrywise import enter, require
-from loopwise.torch._aten.pointwise import scaled
 from loopwise.torch._aten.table import aten, implements
-
-_CUBIC, _STEEPNESS = 0.044715, math.sqrt(2 / math.pi)
-
-
-def sigmoid(x: Any) -> Any:
-    small = xp.exp(xp.where(x < 0, x, -x))
-    return xp.where(x < 0, small, 1) / (1 + small)
-
-
-def relu(x: Any) -> Any:
-    return xp.where(x <= 0, 0, x)
 
 
 def log_sigmoid(x: Any) -> Any:
-    return 0 - _smooth_relu(-x)
-
-
-def _smooth_relu(x: Any) -> Any:
-    return xp.logaddexp(x, 0)
+    return 0 - smooth_relu(-x)
 
 
 def softplus(x: Any, beta: Any = 1, threshold: Any = 20) -> Any:
     z = scaled(x, beta)
-    return xp.where(z > threshold, x, _smooth_relu(z) / beta)
+    return xp.where(z > threshold, x, smooth_relu(z) / beta)
 
 
 def _softplus_backward(grad: Any, x: Any, beta: Any, threshold: Any) -> Any:
     return xp.where(x * beta > threshold, grad, grad * sigmoid(x * beta))
-
-
-def elu(x: Any, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Any:
-    negative = scaled(xp.expm1(scaled(x, input_scale)), alpha * scale)
-    return xp.where(x > 0, scaled(x, scale), negative)
 
 
 def _elu_backward(
@@ -57,17 +47,11 @@ def _celu(x: Any, alpha: Any = 1.0) -> Any:
     return elu(x, alpha, 1, 1 / alpha)
 
 
-def gelu(x: Any, *, approximate: str = "none") -> Any:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + xp.tanh(_STEEPNESS * (x + _CUBIC * (x * x * x))))
-    return 0.5 * x * (1 + xp.erf(x * math.sqrt(0.5)))
-
-
 def _gelu_backward(grad: Any, x: Any, *, approximate: str = "none") -> Any:
     if approximate == "tanh":
-        t = xp.tanh(_STEEPNESS * (x + _CUBIC * (x * x * x)))
-        return 0.5 * grad * (1 + t + x * (1 - t * t) * _STEEPNESS * (1 + 3 * _CUBIC * (x * x)))
-    return 0.5 * grad * (1 + xp.erf(x * math.sqrt(0.5)) + x * _STEEPNESS * xp.exp(-0.5 * x * x))
+        t = xp.tanh(STEEPNESS * (x + CUBIC * (x * x * x)))
+        return 0.5 * grad * (1 + t + x * (1 - t * t) * STEEPNESS * (1 + 3 * CUBIC * (x * x)))
+    return 0.5 * grad * (1 + xp.erf(x * math.sqrt(0.5)) + x * STEEPNESS * xp.exp(-0.5 * x * x))
 
 
 def _silu_backward(grad: Any, x: Any) -> Any:
@@ -76,21 +60,12 @@ def _silu_backward(grad: Any, x: Any) -> Any:
 
 
 def _mish_backward(grad: Any, x: Any) -> Any:
-    gate = xp.tanh(_smooth_relu(x))
+    gate = xp.tanh(smooth_relu(x))
     return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
-
-
-def hardtanh(x: Any, low: Any = -1, high: Any = 1) -> Any:
-    x = xp.where(x <= low, low, x)
-    return xp.where(x >= high, high, x)
 
 
 def _hardswish_backward(grad: Any, x: Any) -> Any:
     return xp.where(x <= -3, 0, xp.where(x < 3, grad * (x / 3 + 0.5), grad))
-
-
-def leaky_relu(x: Any, slope: Any = 0.01) -> Any:
-    return xp.where(x > 0, x, x * slope)
 
 
 def _leaky_relu_backward(grad: Any, x: Any, slope: Any, is_result: bool) -> Any:
@@ -127,13 +102,13 @@ enter(
         "gelu_backward": _gelu_backward,
         "silu": lambda x: x * sigmoid(x),
         "silu_backward": _silu_backward,
-        "mish": lambda x: x * xp.tanh(_smooth_relu(x)),
+        "mish": mish,
         "mish_backward": _mish_backward,
         "hardtanh": hardtanh,
         "hardtanh_backward": lambda grad, x, low, high: xp.where((x <= low) | (x >= high), 0, grad),
         "hardsigmoid": lambda x: hardtanh(x + 3, 0, 6) / 6,
         "hardsigmoid_backward": lambda grad, x: xp.where(abs(x) < 3, grad / 6, 0),
-        "hardswish": lambda x: x * hardtanh(x + 3, 0, 6) / 6,
+        "hardswish": hardswish,
         "hardswish_backward": _hardswish_backward,
         "hardshrink": lambda x, size=0.5: xp.where(abs(x) <= size, 0, x),
         "softshrink": _softshrink,

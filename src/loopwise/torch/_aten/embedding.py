@@ -3,9 +3,9 @@
 from typing import Any
 
 from loopwise import xp
+from loopwise._neural.scattering import combined
 from loopwise._neural.toolkit import full, iota, require, reshape
 from loopwise.torch._aten.indexing import inside
-from loopwise.torch._aten.scattering import combined
 from loopwise.torch._aten.table import aten, implements
 
 _SUM, _MEAN, _MAX = range(3)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from loopwise import xp
-from loopwise._ir.graph import Constant
 from loopwise._trace import builder
 from loopwise._trace.elementwise import on_entries
-from loopwise._trace.scalars import is_scalar, kind_of, value_of
+from loopwise._trace.scalars import kind_of, value_of
 from loopwise._trace.values import shape_of
 from loopwise.torch._aten.table import aten, implements
 
@@ -33,12 +32,6 @@ def _on_arrays(formula: Formula) -> Formula:
         return on_entries(lambda *a, **k: formula(*a, **k, **texts))(*args, **numbers)
 
     return entry
-
-
-def known(x: Any) -> Any:
-    """The value of a constant, or else None. Unlike a test, this leaves a traced float traced."""
-    value = value_of(x) if is_scalar(x) else None
-    return value.value if isinstance(value, Constant) else None
 
 
 def is_float(x: Any) -> bool:

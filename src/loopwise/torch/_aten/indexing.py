@@ -6,6 +6,7 @@ from typing import Any
 
 from loopwise import xp
 from loopwise._ir.types import Type
+from loopwise._neural.scattering import put_at
 from loopwise._neural.toolkit import along, full, iota, require, reshape
 from loopwise.torch._aten.creation import converted, fitted
 from loopwise.torch._aten.table import aten, implements
@@ -53,14 +54,6 @@ def index_put(
         return NotImplemented
     ((axis, mask),) = given
     return _put_under(x, axis, xp.astype(mask, xp.bool), values, accumulate)
-
-
-def put_at(x: Any, key: Any, values: Any, accumulate: bool) -> Any:
-    if not accumulate:
-        return xp.at(x)[key].set(values)
-    if x.dtype == xp.bool:
-        return xp.at(xp.astype(x, xp.int64))[key].add(values) != 0
-    return xp.at(x)[key].add(values)
 
 
 def _put_under(x: Any, axis: int, mask: Any, values: Any, accumulate: bool) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import loopwise as lw
 from loopwise import xp
+from loopwise._neural.totals import scanned
 from loopwise._trace.values import shape_of
 from loopwise.torch._aten.entrywise import overloads, require
 from loopwise.torch._aten.table import aten, implements
@@ -71,22 +72,14 @@ def _commonest(rows: Any) -> Any:
     """The last of the smallest of the commonest entries."""
     order, places = xp.argsort(rows), xp.arange(rows.shape[-1])
     ordered = xp.take_along_axis(rows, order)
-    starts = _scanned(xp.maximum, xp.where(ordered != xp.roll(ordered, 1, axis=-1), places, 0))
+    starts = scanned(xp.maximum, xp.where(ordered != xp.roll(ordered, 1, axis=-1), places, 0))
     return xp.take_along_axis(order, _first_largest(places - starts))
-
-
-def _scanned(combine: Callable[[Any, Any], Any], rows: Any) -> Any:
-    """Running results of an associative `combine(earlier, later)`, by doubling."""
-    for level in range(max(rows.shape[-1] - 1, 0).bit_length()):
-        span = 2**level
-        rows = xp.concat([rows[..., :span], combine(rows[..., :-span], rows[..., span:])], axis=-1)
-    return rows
 
 
 def _records(best_of: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
     def latest(rows: Any) -> Any:
-        is_record = (rows == _scanned(best_of, rows)) | xp.isnan(rows)
-        return _scanned(xp.maximum, xp.where(is_record, xp.arange(rows.shape[-1]), 0))
+        is_record = (rows == scanned(best_of, rows)) | xp.isnan(rows)
+        return scanned(xp.maximum, xp.where(is_record, xp.arange(rows.shape[-1]), 0))
 
     return latest
 
@@ -142,7 +135,7 @@ def _enter_running(names: str, run: Callable[[Any], Any]) -> None:
 
 _enter_running("cumsum.default", lambda rows: xp.cumulative_sum(rows, axis=-1) + 0)
 _enter_running("cumprod.default", functools.partial(xp.cumulative_prod, axis=-1))
-_enter_running("logcumsumexp.default _logcumsumexp", functools.partial(_scanned, xp.logaddexp))
+_enter_running("logcumsumexp.default _logcumsumexp", functools.partial(scanned, xp.logaddexp))
 
 
 @implements(aten.searchsorted)

@@ -6,14 +6,11 @@ from typing import Any
 import loopwise as lw
 from loopwise import xp
 from loopwise._ir.ops import primitives as op
+from loopwise._neural.activations import scaled
 from loopwise._trace.builder import emit
 from loopwise._trace.scalars import convert, kind_of, wrap
-from loopwise.torch._aten.entrywise import enter, is_float, known, require
+from loopwise.torch._aten.entrywise import enter, is_float, require
 from loopwise.torch._aten.table import aten, implements
-
-
-def scaled(x: Any, factor: Any) -> Any:
-    return x if known(factor) == 1 else x * factor
 
 
 def _add(a: Any, b: Any, alpha: Any = 1) -> Any:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopwise import xp
-from loopwise.torch._aten.entrywise import known
-from loopwise.torch._aten.pointwise import scaled
+from loopwise._neural.activations import known, scaled
 from loopwise.torch._aten.reductions import norm
 from loopwise.torch._aten.table import aten, implements
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import loopwise as lw
 from loopwise import xp
+from loopwise._neural.totals import logsumexp
 from loopwise._trace.values import shape_of
 from loopwise.torch._aten.entrywise import overloads
 from loopwise.torch._aten.table import aten, implements
@@ -27,14 +27,6 @@ def _reduction(names: str, reduce: Callable[..., Any], *, casts: bool = True) ->
     def entry(x: Any, dim: Any = None, *_: Any, result: Any, **options: Any) -> Any:
         x = xp.astype(x, result.dtype, copy=False) if casts else x
         return xp.reshape(reduce(x, axis=axes_of(x, dim)), result.shape)
-
-
-def logsumexp(x: Any, axis: Axes) -> Any:
-    if 0 in shape_of(x):
-        return xp.log(xp.sum(x, axis=axis))
-    top = lw.stop_gradient(xp.max(x, axis=axis, keepdims=True))
-    top = xp.where(xp.isinf(top), 0, top)
-    return xp.log(xp.sum(xp.exp(x - top), axis=axis, keepdims=True)) + top
 
 
 _reduction("sum", xp.sum)
