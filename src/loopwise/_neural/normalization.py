@@ -49,3 +49,10 @@ def affine(x: Any, scale: Any, shift: Any) -> Any:
     """Either may be `None`."""
     x = x if scale is None else x * scale
     return x if shift is None else x + shift
+
+
+def standardized(x: Any, axes: Sequence[int], eps: Any) -> tuple[Any, Any, Any]:
+    """And the mean, and one over the standard deviation."""
+    centre, variance = moments(x, axes)
+    scale = 1 / xp.sqrt(variance + eps)
+    return (x - centre) * scale, centre, scale

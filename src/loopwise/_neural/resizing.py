@@ -1,8 +1,6 @@
 """Reads an array between its entries, which lie at the whole coordinates."""
 
-import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from loopwise import xp
@@ -11,6 +9,8 @@ from loopwise._neural.toolkit import along, iota, reshape
 
 # The entries that a coordinate is read from: for each, its position as a float, and its weight.
 Taps = list[tuple[Any, Any]]
+
+SLOPE = -0.75  # the usual one for the cubic kernel
 
 
 def linear_taps(coordinates: Any) -> Taps:
@@ -64,20 +64,3 @@ def filtered(x: Any, axis: int, coordinates: Any, kernel: Any, radius: float, wi
     weights = weights / xp.sum(weights, axis=0)
     weights, is_read = (reshape(a, (*a.shape, *[1] * (-axis - 1))) for a in (weights, is_read))
     return xp.sum(xp.where(is_read, picked(x, axis, at), 0) * weights, axis=axis - 1)
-
-
-def sampled(x: Any, taps: Sequence[Taps]) -> Any:
-    """At scattered points, with taps of shape (batch, *points) for each spatial axis.
-
-    `x` is (batch, channels, *space), and 0 outside that space.
-    """
-    total = 0
-    for corner in itertools.product(*taps):
-        key, is_inside, weight = [], True, 1
-        for (at, own), length in zip(corner, x.shape[2:], strict=True):
-            is_inside = is_inside & (at >= 0) & (at < length)
-            key.append(xp.astype(xp.where(is_inside, at, 0), xp.int64))
-            weight = weight * own
-        entries = xp.moveaxis(x, 1, 0)[:, iota(x.shape[0], 0, key[0].ndim), *key]
-        total = total + xp.where(is_inside, entries, 0) * weight
-    return xp.moveaxis(total, 0, 1)

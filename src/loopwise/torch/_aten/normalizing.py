@@ -6,20 +6,13 @@ from typing import Any
 
 from loopwise import xp
 from loopwise._ir.types import Type
-from loopwise._neural.normalization import affine, mean, moments
+from loopwise._neural.normalization import affine, mean, moments, standardized
 from loopwise._neural.toolkit import full, reshape
 from loopwise.torch._aten.table import aten, implements
 
 
 def _shaped(x: Any, shape: Sequence[int]) -> Any:
     return None if x is None else reshape(x, shape)
-
-
-def _standardized(x: Any, axes: Sequence[int], eps: Any) -> tuple[Any, Any, Any]:
-    """And the mean, and one over the standard deviation."""
-    centre, variance = moments(x, axes)
-    scale = 1 / xp.sqrt(variance + eps)
-    return (x - centre) * scale, centre, scale
 
 
 def _through_moments(grad: Any, standard: Any, scale: Any, axes: Sequence[int]) -> Any:
@@ -33,7 +26,7 @@ def _wanted(mask: Sequence[bool], *gradients: Any) -> tuple[Any, ...]:
 
 @implements(aten.native_layer_norm)
 def layer_norm(x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: Any) -> Any:
-    standard, centre, scale = _standardized(x, range(x.ndim - len(shape), x.ndim), eps)
+    standard, centre, scale = standardized(x, range(x.ndim - len(shape), x.ndim), eps)
     return affine(standard, weight, bias), centre if x.size else xp.zeros_like(centre), scale
 
 
@@ -59,7 +52,7 @@ def group_norm(
     x: Any, weight: Any, bias: Any, batch: int, channels: int, area: int, groups: int, eps: Any
 ) -> Any:
     each = (groups, channels // groups, 1)
-    standard, centre, scale = _standardized(reshape(x, (batch, *each[:2], area)), (2, 3), eps)
+    standard, centre, scale = standardized(reshape(x, (batch, *each[:2], area)), (2, 3), eps)
     y = affine(standard, _shaped(weight, each), _shaped(bias, each))
     return reshape(y, x.shape), centre[..., 0, 0], scale[..., 0, 0]
 

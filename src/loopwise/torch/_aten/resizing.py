@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from loopwise import xp
-from loopwise._neural import resizing
+from loopwise._neural import grids, resizing
 from loopwise._neural.toolkit import iota, pulled_back, transposed
 from loopwise.torch._aten.table import aten, implements
 from loopwise.torch._running.dtypes import UnservedError
@@ -13,7 +13,6 @@ from loopwise.torch._running.dtypes import UnservedError
 OnAxis = Callable[..., Any]
 
 _SMALL_IMAGE = 128  # the most that its height and width add up to
-_SLOPE = -0.75  # of the cubic kernel, except against aliasing
 
 
 def _step(
@@ -59,7 +58,7 @@ def _linear(x: Any, axis: int, count: int, scale: Any, aligns: bool) -> Any:
 
 def _cubic(x: Any, axis: int, count: int, scale: Any, aligns: bool) -> Any:
     coordinates = _coordinates(count, _step(x, axis, count, scale, aligns), aligns)
-    return resizing.resampled(x, axis, resizing.cubic_taps(coordinates, _SLOPE))
+    return resizing.resampled(x, axis, resizing.cubic_taps(coordinates, resizing.SLOPE))
 
 
 def _filtered(
@@ -122,35 +121,9 @@ for _name, _filter in {
 }.items():
     _interpolating(_name, partial(_filter, True), partial(_filter, False))
 
-_LINEAR, _NEAREST, _CUBIC = range(3)
-_ZEROS, _BORDER, _REFLECTION = range(3)
-
-
-def _brought_in(at: Any, length: int, padding: int, aligns: bool) -> Any:
-    if padding == _ZEROS:
-        return at
-    if padding == _REFLECTION:
-        start, span = (0, length - 1) if aligns else (-0.5, length)
-        rest = xp.fmod(xp.abs(at - start), 2 * span) if span else xp.zeros_like(at)
-        at = start + xp.where(rest < span, rest, 2 * span - rest)
-    return xp.where(at > 0, xp.where(at < length - 1, at, length - 1), 0)  # with no slope at an end
-
-
-def _taps(fractions: Any, length: int, mode: int, padding: int, aligns: bool) -> resizing.Taps:
-    scaled = (fractions + 1) * ((length - aligns) / 2)
-    at = scaled if aligns else scaled - 0.5
-    if mode == _CUBIC:
-        taps = resizing.cubic_taps(at, _SLOPE)
-        return [(_brought_in(at, length, padding, aligns), weight) for at, weight in taps]
-    at = _brought_in(at, length, padding, aligns)
-    return resizing.linear_taps(at) if mode == _LINEAR else [(xp.round(at), 1)]
-
-
 @implements(aten.grid_sampler_2d, aten.grid_sampler_3d)
-def grid_sampler(x: Any, grid: Any, *options: Any) -> Any:
-    """A grid lists the last axis first."""
-    taps = [_taps(grid[..., -n], length, *options) for n, length in enumerate(x.shape[2:], 1)]
-    return resizing.sampled(x, taps)
+def grid_sampler(x: Any, grid: Any, mode: int, padding: int, aligns: bool) -> Any:
+    return grids.sample(x, grid, grids.MODES[mode], grids.PADDINGS[padding], aligns)
 
 
 @implements(aten.grid_sampler_2d_backward, aten.grid_sampler_3d_backward)
