@@ -54,13 +54,17 @@ def resampled(x: Any, axis: int, taps: Taps) -> Any:
     return sum(terms, next(terms))
 
 
-def filtered(x: Any, axis: int, coordinates: Any, kernel: Any, radius: float, width: float) -> Any:
-    """With a kernel that is stretched by `width`, and cut off at the edges, against aliasing."""
+def filtered(x: Any, axis: int, coordinates: Any, kernel: Any, radius: float, width: float, *, extends: bool = False) -> Any:
+    """With a kernel that is stretched by `width`, against aliasing.
+
+    It is cut off at the edges, unless it `extends` their entries.
+    """
     length, reach = x.shape[axis], radius * width
     steps = xp.astype(iota(2 * math.ceil(reach) + 1, -2), coordinates.dtype)
-    at = xp.maximum(xp.floor(coordinates - reach + 1), 0) + steps
-    is_read = (at < length) & (at <= coordinates + reach)
+    first = xp.floor(coordinates - reach + 1)
+    at = (first if extends else xp.maximum(first, 0)) + steps
+    is_read = (extends | (at < length)) & (at <= coordinates + reach)
     weights = xp.where(is_read, kernel(xp.abs(at - coordinates) / width), 0)
-    weights = weights / xp.sum(weights, axis=0)
+    weights = xp.astype(weights / xp.sum(weights, axis=0), x.dtype)
     weights, is_read = (reshape(a, (*a.shape, *[1] * (-axis - 1))) for a in (weights, is_read))
     return xp.sum(xp.where(is_read, picked(x, axis, at), 0) * weights, axis=axis - 1)
