@@ -54,7 +54,16 @@ def resampled(x: Any, axis: int, taps: Taps) -> Any:
     return sum(terms, next(terms))
 
 
-def filtered(x: Any, axis: int, coordinates: Any, kernel: Any, radius: float, width: float, *, extends: bool = False) -> Any:
+def filtered(
+    x: Any,
+    axis: int,
+    coordinates: Any,
+    kernel: Any,
+    radius: float,
+    width: float,
+    *,
+    extends: bool = False,
+) -> Any:
     """With a kernel that is stretched by `width`, against aliasing.
 
     It is cut off at the edges, unless it `extends` their entries.

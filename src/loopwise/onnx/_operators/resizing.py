@@ -149,7 +149,9 @@ def resize(
             kernel = resizing.triangle if radius == 1 else partial(resizing.cubic, a=cubic_coeff_a)
             x = resizing.filtered(x, axis, at, kernel, radius, width, extends=not exclude_outside)
         else:
-            taps = resizing.linear_taps(at) if radius == 1 else resizing.cubic_taps(at, cubic_coeff_a)
+            taps = (
+                resizing.linear_taps(at) if radius == 1 else resizing.cubic_taps(at, cubic_coeff_a)
+            )
             x = resizing.resampled(x, axis, [(a, xp.astype(w, x.dtype)) for a, w in taps])
         if locate is _cropped:
             own = reshape((at < 0) | (at > plan.length - 1), (plan.wanted, *[1] * (-axis - 1)))

@@ -17,7 +17,9 @@ def listed(name: str, values: Sizes, count: int, least: int) -> Sequence[int]:
     return [int(value) for value in values]
 
 
-def explicit(rank: int, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes) -> list[Slide]:
+def explicit(
+    rank: int, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes
+) -> list[Slide]:
     if rank < 1:
         raise ValueError("the input must have spatial axes, after its batch and channels")
     pads = listed("pads", pads, 2 * rank, 0)

@@ -121,6 +121,7 @@ for _name, _filter in {
 }.items():
     _interpolating(_name, partial(_filter, True), partial(_filter, False))
 
+
 @implements(aten.grid_sampler_2d, aten.grid_sampler_3d)
 def grid_sampler(x: Any, grid: Any, mode: int, padding: int, aligns: bool) -> Any:
     return grids.sample(x, grid, grids.MODES[mode], grids.PADDINGS[padding], aligns)
