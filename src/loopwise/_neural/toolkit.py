@@ -58,6 +58,11 @@ def quotient(total: Any, count: Any) -> Any:
     return (total - xp.fmod(total, count)) // count
 
 
+def whole_power(x: Any, n: Any) -> Any:
+    """Of integers. A negative power rounds towards zero."""
+    return xp.where((n < 0) & (abs(x) != 1), 0, xp.pow(x, xp.where(n < 0, n & 1, n)))
+
+
 def pulled_back(function: Callable[[Any], Any], x: Any, cotangent: Any) -> Any:
     """The gradient in `x` of the sum of `function(x) * cotangent`."""
     return vjp(function, x)[1](cotangent)[0]

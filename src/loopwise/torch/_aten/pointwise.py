@@ -7,6 +7,7 @@ import loopwise as lw
 from loopwise import xp
 from loopwise._ir.ops import primitives as op
 from loopwise._neural.activations import scaled
+from loopwise._neural.toolkit import whole_power
 from loopwise._trace.builder import emit
 from loopwise._trace.scalars import convert, kind_of, wrap
 from loopwise.torch._aten.entrywise import enter, is_float, require
@@ -50,7 +51,7 @@ def _power(x: Any, n: Any) -> Any:
     if is_float(x):  # not `**`, which rounds twice for some constant exponents
         dtype, n = kind_of(x).dtype, _flat_where((x == 0) & (n == 0), n)
         return wrap(emit(op.power, convert(x, dtype), convert(n, dtype)))
-    return xp.where((n < 0) & (abs(x) != 1), 0, xp.pow(x, xp.where(n < 0, n & 1, n)))
+    return whole_power(x, n)
 
 
 def _round(x: Any, *, decimals: int = 0) -> Any:
