@@ -13,21 +13,6 @@ from loopwise.onnx._operators.casts import converted
 from loopwise.onnx._operators.table import dtype_from, implements
 
 
-@implements("Constant")
-def _constant(
-    *, value: Any, value_float: Any, value_floats: Any, value_int: Any, value_ints: Any
-) -> Any:
-    forms = [
-        (value, None),
-        *((numbers, np.float32) for numbers in (value_float, value_floats)),
-        *((numbers, np.int64) for numbers in (value_int, value_ints)),
-    ]
-    given = [np.asarray(numbers, dtype) for numbers, dtype in forms if numbers is not None]
-    if len(given) != 1:
-        raise ValueError("exactly one attribute must give the value")
-    return given[0]
-
-
 @implements("ConstantOfShape", static="shape")
 def _constant_of_shape(shape: Any, *, value: Any) -> Any:
     fill = np.float32(0) if value is None else value.reshape(())[()]

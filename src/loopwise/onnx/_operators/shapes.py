@@ -19,11 +19,6 @@ def listed(numbers: Any) -> list[int]:
     return [int(number) for number in np.ravel(numbers)]
 
 
-@implements("Identity")
-def _identity(x: Any) -> Any:
-    return x
-
-
 @implements("Shape")
 def _shape(x: Any, *, start: int = 0, end: int | None = None) -> Any:
     return np.array(x.shape[start:end], np.int64)
