@@ -1,25 +1,43 @@
 """ONNX's operators, each as a function of traced arrays. Importing a module enters its own."""
 
 from loopwise.onnx._operators import (
+    activations,
+    arithmetic,
+    casts,
     convolving,
+    creation,
     fourier,
+    indexing,
     losses,
     normalizing,
+    ordering,
     pooling,
+    products,
     quantizing,
     recurrent,
+    reductions,
     resizing,
+    shapes,
     table,
 )
 
 __all__ = [
+    "activations",
+    "arithmetic",
+    "casts",
     "convolving",
+    "creation",
     "fourier",
+    "indexing",
     "losses",
     "normalizing",
+    "ordering",
     "pooling",
+    "products",
     "quantizing",
     "recurrent",
+    "reductions",
     "resizing",
+    "shapes",
     "table",
 ]
