@@ -24,8 +24,10 @@ def binder(
 
 @functools.lru_cache(maxsize=1024)
 def _code(parameters: Parameters) -> CodeType:
-    # `Parameter` accepts only identifiers, so nothing else can reach the text.
-    signature = Signature([Parameter(name, kind) for name, kind in parameters])
-    values = "".join(f"{name}, " for name, _ in parameters)
+    # The names may come from a file, so they are kept out of the text.
+    names = {f"p{n}": name for n, (name, _) in enumerate(parameters)}
+    signature = Signature([Parameter(f"p{n}", kind) for n, (_, kind) in enumerate(parameters)])
+    values = "".join(f"{name}, " for name in names)
     module = compile(f"def bind{signature}: return ({values})", "<arguments>", "exec")
-    return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+    code = next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+    return code.replace(co_varnames=tuple(names[name] for name in code.co_varnames))

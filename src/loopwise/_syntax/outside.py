@@ -6,7 +6,7 @@ change, become hidden arguments; anything else must still be what it was.
 """
 
 import operator
-from collections.abc import Hashable, MappingView
+from collections.abc import Hashable, Iterable, MappingView
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -70,6 +70,7 @@ class Outside:
         self._places: dict[int, tuple[Any, _Place]] = {}
         self._results: dict[Hashable, Any] = {}
         self._copies: dict[int, Any] = {}
+        self._paths: dict[Var, Hashable] = {}  # of the hidden arguments
 
     def holds(self, value: object) -> bool:
         return id(value) in self._places
@@ -121,6 +122,12 @@ class Outside:
         """Require this very object, where another that holds the same would otherwise do."""
         if self.holds(value):
             self._guard(value, guards.same_object(value))
+
+    def may_pin(self, values: Iterable[object]) -> None:
+        """Let any hidden arguments among these become constants, if an error blames them."""
+        for value in values:
+            if isinstance(value, Var) and value in self._paths:
+                self._session.choices[value] = self._paths[value]
 
     def settle(self, value: Any) -> Any:
         """Swap a container from outside for a read-only copy that holds what was read from it."""
@@ -245,6 +252,7 @@ class Outside:
     ) -> Any:
         var = Var(type)
         self.hidden.append(var)
+        self._paths[var] = place.path
         self.hidden_labels.append(place.label)
         self.reads.hidden.append((place.step, type.dtype if is_numpy else None))
         self.hidden_values.append(guards.as_argument(value, self.reads.hidden[-1][1]))

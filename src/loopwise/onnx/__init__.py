@@ -4,4 +4,6 @@ from loopwise._extras import require as _require
 
 _require(__name__, "onnx", "onnx")
 
-__all__: list[str] = []
+from loopwise.onnx._load import load  # noqa: E402
+
+__all__ = ["load"]

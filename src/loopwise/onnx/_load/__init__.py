@@ -1,0 +1,163 @@
+"""A model as a compiled function."""
+
+import dataclasses
+import os
+from collections import ChainMap
+from collections.abc import Mapping
+from inspect import Parameter, Signature
+from typing import Any
+
+import numpy as np
+import onnx
+
+from loopwise._api.cores import Whole
+from loopwise._api.function import Function
+from loopwise._api.results import localised
+from loopwise._backends import python
+from loopwise._errors import Location
+from loopwise._ir.graph import Value
+from loopwise._syntax.objects import StandIn
+from loopwise._syntax.session import current
+from loopwise._trace.builder import ACTIVE
+from loopwise._trace.scalars import Traced
+from loopwise._trace.storage import TracedArray
+from loopwise._trace.values import shape_of
+from loopwise._trees import flatten
+from loopwise.onnx._load import versions
+from loopwise.onnx._load.batching import on_any_rows
+from loopwise.onnx._load.graphs import Reader, require_supported
+from loopwise.onnx._load.inputs import as_tensor, declared_inputs, static_names
+from loopwise.onnx._load.interpreter import Interpreter, MismatchError
+from loopwise.onnx._load.reading import read_model
+from loopwise.onnx._operators.constants import starting_from
+
+
+def load(path_or_model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> "LoadedFunction":
+    """Return an ONNX model as a compiled function of its inputs.
+
+    It takes them by position or by name, and returns one output alone, or several as a tuple. An
+    input may have any batch dimensions in place of its first, as long as the model treats its rows
+    apart. The dict `f.weights` holds the float initializers, and the keyword `weights=` replaces
+    any of them for one call, which is how to differentiate in them.
+
+    A damaged model raises `ValueError`, and an unsupported one `NotImplementedError`.
+
+    Examples
+    --------
+    >>> import onnx.parser, loopwise as lw, loopwise.onnx
+    >>> f = loopwise.onnx.load(onnx.parser.parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 20]>
+    ...     law (double[1] strain) => (double[1] stress) <double modulus = {3}> {
+    ...         stress = Mul(modulus, strain)
+    ...     }'''))
+    >>> f([1.0, 2.0])
+    array([3., 6.])
+    >>> float(lw.grad(lambda w: f([1.0, 2.0], weights=w).sum())(f.weights)["modulus"])
+    3.0
+    """
+    proto, folder = read_model(path_or_model)
+    return LoadedFunction(_Model(proto, Reader(proto.functions, folder)))
+
+
+class LoadedFunction(Function):
+    def __init__(self, model: "_Model") -> None:
+        super().__init__(model, shared=model.shared, _cores=Whole())
+        self.weights = model.weights
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedFunction, (self._py_func,)
+
+
+class _Model(StandIn):
+    """The Python function of a model."""
+
+    def __init__(self, proto: onnx.ModelProto, reader: Reader) -> None:
+        graph = reader.model(proto)
+        if outdated := versions.outdated(reader.standard):
+            proto, reader = versions.converted(proto, outdated), Reader()
+            graph = reader.model(proto)
+        require_supported(reader.standard)
+        self._proto = proto
+        self._inputs = declared_inputs(
+            x for x in proto.graph.input if x.name not in graph.constants
+        )
+        fixed = static_names(graph, through_nodes=True, memo={})
+        self.weights = {
+            name: x
+            for name, x in graph.constants.items()
+            if x.dtype.kind == "f" and name not in fixed
+        }
+        self._forms = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
+        constants = {name: x for name, x in graph.constants.items() if name not in self.weights}
+        self._graph = dataclasses.replace(graph, constants=constants)
+        # A shared argument is a hidden one, which can be pinned if it turns out to decide a shape.
+        direct = static_names(graph, through_nodes=False, memo={})
+        self.shared = [
+            each.name
+            for name, each in zip(graph.inputs, self._inputs, strict=True)
+            if name in direct or (each.dtype.kind != "f" and len(each.shape or ()) < 2)
+        ]
+        self.__name__ = self.__qualname__ = "model"
+        self.__doc__ = str(proto.doc_string or proto.graph.doc_string) or None
+        parameters = [Parameter(x.name, Parameter.POSITIONAL_OR_KEYWORD) for x in self._inputs]
+        weights = Parameter("weights", Parameter.KEYWORD_ONLY, default=None)
+        self.__signature__ = Signature([*parameters, weights])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._proto.SerializeToString(), self.weights)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not ACTIVE.get():  # the python backend, for which a model has no code to show
+            with python.suspended():
+                return LoadedFunction(self).with_options(backend="numpy")(*args, **kwargs)
+        session = current()
+        session.outside.pin(self)
+        if session.position is None and not session.origin.line:
+            session.origin = Location("<ONNX model>", 1, self.__name__, "")
+        bound = self.__signature__.bind(*args, **kwargs).arguments
+        given = [localised(bound[each.name]) for each in self._inputs]
+        for each, x in zip(self._inputs, given, strict=True):
+            if each.name in self.shared:
+                session.outside.may_pin(_held(x))
+        values = [each.taken(x) for each, x in zip(self._inputs, given, strict=True)]
+        weights = self._weights(localised(bound.get("weights")))
+        interpreter = Interpreter()
+
+        def run(*inputs: Any) -> list[Any]:
+            return interpreter.run(self._graph, ChainMap(weights), {}, *inputs)
+
+        with starting_from(_held([given, bound.get("weights")])):
+            outputs = on_any_rows(run, self._inputs, values)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _weights(self, given: Any) -> dict[str, Any]:
+        if not isinstance(given := {} if given is None else given, Mapping):
+            raise TypeError("weights must be a dict with some of the keys of the model's weights")
+        if unknown := [name for name in given if name not in self._forms]:
+            raise TypeError(f"weights has {unknown[0]!r}, which is not among the model's weights")
+        outside, weights = current().outside, {}
+        for name, (dtype, shape) in self._forms.items():
+            x = given[name] if name in given else outside.read(self, _weight, name)
+            weights[name] = x = as_tensor(x, dtype, f"the weight {name!r}")
+            if shape_of(x) != shape:
+                raise MismatchError(f"the weight {name!r} has the shape {shape}, not {shape_of(x)}")
+        return weights
+
+
+def _weight(model: _Model, name: str) -> Any:
+    """As a number, a scalar is compiled in until it is seen to change."""
+    x = model.weights[name]
+    return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
+
+
+def _held(tree: Any) -> list[Value]:
+    """The graph values behind the traced leaves of a tree."""
+    leaves = flatten(tree)[0]
+    return [value for x in leaves if isinstance(x, Traced | TracedArray) for value in x.blamed]
+
+
+def _restored(data: bytes, weights: dict[str, Any]) -> _Model:
+    proto = read_model(data)[0]
+    model = _Model(proto, Reader(proto.functions))
+    model.weights.update(weights)
+    return model
