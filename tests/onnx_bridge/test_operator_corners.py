@@ -140,7 +140,7 @@ AS_ONNXRUNTIME = [
     case("TopK", GRID, i([3]), outputs=2),
     case("TopK", i(-LARGEST - 1, 4, 4, LARGEST), i([3]), outputs=2, largest=0),
     case("TopK", GRID, i([0]), outputs=2, axis=0),
-    case("Unique", WHOLE, outputs=4, sorted=0),
+    case("Unique", GRID, outputs=4, sorted=0),
     case("MatMul", WHOLE[0], WHOLE[1]),
     case("MatMul", EMPTY, EMPTY.T),
     case("Gemm", GRID, GRID, f(NAN), transB=1, beta=0.0),
@@ -171,7 +171,9 @@ def test_agrees_with_onnxruntime(spec):
     [
         (case("Mod", f(-0.0, 1, -1, 5), f(2, -INF, -INF, -3), opset=28), f(0, -INF, -1, -1)),
         (
-            case("BitShift", np.int8([-8, -8, 8]), np.int8([-1, 9, 8]), direction="RIGHT", opset=28),
+            case(
+                "BitShift", np.int8([-8, -8, 8]), np.int8([-1, 9, 8]), direction="RIGHT", opset=28
+            ),
             np.int8([-1, -1, 0]),
         ),
         (case("Pow", i(3, -1), np.uint64([39, 2**64 - 1])), i(3**39, -1)),
@@ -182,6 +184,19 @@ def test_agrees_with_onnxruntime(spec):
         (case("ReduceL2", f(-3, 4), noop_with_empty_axes=1), f(3, 4)),
         (case("ReduceLogSumExp", f([[-INF, -INF], [INF, 1]]), i([1]), keepdims=0), f(-INF, INF)),
         (case("Gemm", i([[2**60 + 1]]), i([[1]]), i(1), alpha=2.0), i([[2**61 + 3]])),
+        (case("Gemm", f(1, 2), f([[3], [4]]), transA=1, opset=29), f([11])),
+        (case("ScatterND", f(1, 2), i([[]]), f([[3, 4]]), reduction="add", opset=29), f(4, 6)),
+        (
+            case(
+                "ScatterND",
+                i(LARGEST, -1),
+                i([0], [1]),
+                i(LARGEST - 3, -2),
+                reduction="mean",
+                opset=29,
+            ),
+            i(LARGEST - 2, -2),
+        ),
         (case("NonZero", f(1)), np.zeros((0, 1), np.int64)),
     ],
     ids=name_of,

@@ -6,11 +6,18 @@ import numpy as np
 
 from loopwise import xp
 from loopwise._neural.scattering import combined
-from loopwise._neural.toolkit import along, iota, require, reshape
+from loopwise._neural.toolkit import along, full, iota, require, reshape
 from loopwise._trace.manipulation import axis_in
 from loopwise.onnx._operators.table import chosen, implements
 
-_REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+_REDUCTIONS = {
+    "none": None,
+    "add": "sum",
+    "mul": "prod",
+    "max": "amax",
+    "min": "amin",
+    "mean": "mean",
+}
 
 
 def require_between(low: int, high: int, numbers: Any, what: str) -> None:
@@ -41,7 +48,19 @@ def _scattered(x: Any, key: Any, updates: Any, shape: tuple[int, ...], reduction
     if updates.shape != shape:
         raise ValueError(f"the updates must have the shape {shape}, not {updates.shape}")
     reduce = chosen("reduction", reduction, _REDUCTIONS)
-    return x if 0 in shape else combined(x, key, updates, reduce)
+    if 0 in shape:
+        return x
+    if reduce == "mean" and x.dtype.kind != "f":
+        return _whole_mean(x, key, updates)
+    return combined(x, key, updates, reduce)
+
+
+def _whole_mean(x: Any, key: Any, updates: Any) -> Any:
+    """Quotients and remainders are added apart, since the terms' own sum may overflow."""
+    counts = xp.at(full(x.shape, 1, xp.uint64 if x.dtype.kind == "u" else xp.int64))[key].add(1)
+    whole = xp.at(x // counts)[key].add(updates // counts[key])
+    rest = xp.at(x % counts)[key].add(updates % counts[key])
+    return xp.astype(whole + rest // counts, x.dtype)
 
 
 @implements("Gather")
@@ -68,6 +87,9 @@ def _scatter_elements(
 
 @implements("ScatterND")
 def _scatter_tuples(x: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
+    if indices.shape[-1:] == (0,):  # each tuple stands for the whole tensor
+        first = full((*indices.shape[:-1], 1), 0, xp.int64)
+        return _scatter_tuples(x[None], first, updates, reduction=reduction)[0]
     key = _key_of_tuples(x, indices)
     return _scattered(x, key, updates, indices.shape[:-1] + x.shape[len(key) :], reduction)
 

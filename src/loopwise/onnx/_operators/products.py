@@ -27,9 +27,9 @@ def _gemm(
     transA: int,
     transB: int,
 ) -> Any:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"two matrices are needed, not the shapes {a.shape} and {b.shape}")
-    total = _times(xp.matmul(a.T if transA else a, b.T if transB else b), alpha)
+    if b.ndim != 2:
+        raise ValueError(f"the second factor must be a matrix, not of shape {b.shape}")
+    total = _times(xp.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), alpha)
     if c is not None and beta:
         total = total + broadcast_to(_times(c, beta), total.shape)
     return converted(total, a.dtype)
