@@ -8,7 +8,7 @@ from loopwise import xp
 from loopwise._neural import resizing
 from loopwise._neural.toolkit import iota
 
-MODES = ("linear", "nearest", "cubic")
+MODES = ("linear", "nearest", "cubic", "rounded")  # which rounds before reflecting, not after
 PADDINGS = ("zeros", "border", "reflection")
 
 
@@ -34,7 +34,7 @@ def _taps(fractions: Any, length: int, mode: str, padding: str, aligns: bool) ->
     if mode == "cubic":
         taps = resizing.cubic_taps(at, resizing.SLOPE)
         return [(_brought_in(at, length, padding, aligns), weight) for at, weight in taps]
-    at = _brought_in(at, length, padding, aligns)
+    at = _brought_in(xp.round(at) if mode == "rounded" else at, length, padding, aligns)
     return resizing.linear_taps(at) if mode == "linear" else [(xp.round(at), 1)]
 
 

@@ -19,7 +19,11 @@ def softmax(x: Any, axis: int) -> Any:
 
 def log_softmax(x: Any, axis: int) -> Any:
     shifted = _shifted(x, axis)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
+    # The sum goes without its 1, which would swamp the other terms where one class is near certain.
+    is_peak, powers = shifted == 0, xp.exp(shifted)
+    rest = xp.sum(xp.where(is_peak, powers - 1, powers), axis=axis, keepdims=True)
+    ties = xp.astype(xp.count_nonzero(is_peak, axis=axis, keepdims=True) - 1, rest.dtype)
+    return shifted - xp.log1p(rest + ties)
 
 
 def masked_softmax(x: Any, axis: int) -> tuple[Any, Any]:

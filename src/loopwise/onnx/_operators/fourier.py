@@ -1,4 +1,4 @@
-"""Short Fourier transforms, as matrix products. A last axis holds the real and imaginary parts."""
+"""Short forward Fourier transforms, as matrix products. A last axis holds complex parts."""
 
 import math
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from loopwise import xp
-from loopwise._neural.padding import pad
 from loopwise._neural.toolkit import iota
 from loopwise._neural.windows import Slide, windows
 from loopwise.onnx._operators.table import UnsupportedError, implements
@@ -14,15 +13,17 @@ from loopwise.onnx._operators.table import UnsupportedError, implements
 _LONGEST = 4096  # the matrix grows with the square
 
 
-def _transformed(parts: Any, length: int, count: int, sign: int) -> Any:
-    """The first so many frequencies. `parts` has one or two, before the signal's axis."""
+def _transformed(parts: Any, length: int, onesided: int) -> Any:
+    """`parts` has one or two on the axis before the signal's."""
     if parts.shape[-2] not in (1, 2) or length < 1:
         raise ValueError("a signal needs entries, each of them one number or two")
+    if onesided and parts.shape[-2] == 2:
+        raise ValueError("onesided=1 needs a real signal")
     if length > _LONGEST:
         raise UnsupportedError(f"a transform of {length} entries is longer than {_LONGEST}")
     parts = xp.astype(parts[..., :length], xp.float64)
-    turns = iota(parts.shape[-1], -2) * iota(count) % length
-    angles = xp.astype(iota(length), xp.float64) * (sign * math.tau / length)
+    turns = iota(parts.shape[-1], -2) * iota(length // 2 + 1 if onesided else length) % length
+    angles = xp.astype(iota(length), xp.float64) * (-math.tau / length)
     cosines, sines = parts @ xp.cos(angles)[turns], parts @ xp.sin(angles)[turns]
     real, imaginary = cosines[..., 0, :], sines[..., 0, :]
     if parts.shape[-2] == 2:
@@ -30,28 +31,12 @@ def _transformed(parts: Any, length: int, count: int, sign: int) -> Any:
     return xp.stack([real, imaginary], axis=-1)
 
 
-def _forward(parts: Any, length: int, onesided: int) -> Any:
-    if onesided and parts.shape[-2] == 2:
-        raise ValueError("onesided=1 needs a real signal")
-    return _transformed(parts, length, length // 2 + 1 if onesided else length, -1)
-
-
 @implements("DFT", static=("length", "axis"))
-def dft(x: Any, length: Any, axis: Any = -2, *, inverse: int, onesided: int) -> Any:
+def dft(x: Any, length: Any, axis: Any = -2, *, onesided: int) -> Any:
     if (axis := normalize_axis_index(int(axis), x.ndim)) == x.ndim - 1:
         raise ValueError("the last axis holds the parts of a number, and cannot be transformed")
-    parts, given = xp.moveaxis(x, axis, -1), x.shape[axis]
-    usual = 2 * (given - 1) if inverse and onesided else given
-    length = usual if length is None else length.item()
-    if not inverse:
-        y = _forward(parts, length, onesided)
-    elif onesided:
-        at = iota(min(given, length // 2 + 1))
-        has_twin = (at > 0) & (2 * at < length)
-        parts = pad(parts, [(0, at.size - given)]) * xp.astype(1 + has_twin, x.dtype)
-        y = _transformed(parts, length, length, 1)[..., :1] / length
-    else:
-        y = _transformed(parts, length, length, 1) / length
+    length = x.shape[axis] if length is None else length.item()
+    y = _transformed(xp.moveaxis(x, axis, -1), length, onesided)
     return xp.astype(xp.moveaxis(y, -2, axis), x.dtype)
 
 
@@ -63,4 +48,4 @@ def stft(x: Any, step: Any, window: Any, length: Any, *, onesided: int) -> Any:
         raise ValueError(f"frames of {length} in steps of {step} do not fit the signal or window")
     frames = xp.moveaxis(windows(x.mT, [Slide(length, step)], place=2), -1, 1)
     frames = frames if window is None else frames * window
-    return xp.astype(_forward(frames, length, onesided), x.dtype)
+    return xp.astype(_transformed(frames, length, onesided), x.dtype)

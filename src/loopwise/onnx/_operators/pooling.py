@@ -10,7 +10,7 @@ from loopwise._neural.windows import Slide
 from loopwise.onnx._operators import slides
 from loopwise.onnx._operators.normalizing import scaled_norm
 from loopwise.onnx._operators.slides import Sizes
-from loopwise.onnx._operators.table import chosen, implements
+from loopwise.onnx._operators.table import UnsupportedError, chosen, implements
 
 
 def _by_columns(places: Any, space: tuple[int, ...]) -> Any:
@@ -54,6 +54,11 @@ def average_pool(
     strides: Sizes,
 ) -> Any:
     moves = slides.over(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    for move, length in zip(moves, x.shape[2:], strict=True):
+        overhangs = move.count(length) > move._replace(rounds_up=False).count(length)
+        if count_include_pad and overhangs and move.dilation > 1:
+            # ONNX's own examples count what lies past the padding here, and onnxruntime does not.
+            raise UnsupportedError("count_include_pad is ambiguous with ceil_mode and dilations")
     return pooling.average_pool(x, moves, counts_padding=bool(count_include_pad))
 
 

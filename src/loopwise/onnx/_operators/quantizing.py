@@ -22,9 +22,9 @@ def _spread(values: Any, x: Any, axis: int, block_size: int | None = 0) -> Any:
     length = x.shape[axis]
     if not block_size and values.shape == (length,):
         return reshape(values, (length, *[1] * (x.ndim - axis - 1)))
-    if block_size and block_size > 0:
-        if values.shape == (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :]):
-            return values[along(axis, iota(length) // block_size)]
+    blocks = -(-length // block_size) if block_size else None
+    if values.shape == (*x.shape[:axis], blocks, *x.shape[axis + 1 :]):
+        return values[along(axis, iota(length) // block_size)]
     raise ValueError(f"scales or zero points of shape {values.shape} do not fit {x.shape}")
 
 

@@ -80,6 +80,8 @@ def _swept(cell: Any, driven: Any, start: Any, lengths: Any, reverse: bool) -> A
         kept = tuple(xp.where(is_live, *pair) for pair in zip(new, old, strict=True))
         return kept, xp.where(is_live, new[0], 0)
 
+    if lengths is not None:  # an empty sequence ends with zeros, as in onnxruntime
+        start = tuple(xp.where(lengths[:, None] > 0, state, 0) for state in start)
     return scan(step, start, (driven, iota(driven.shape[0])), reverse=reverse)
 
 

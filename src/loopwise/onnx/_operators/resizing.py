@@ -96,7 +96,7 @@ def _planned(lengths: Sequence[int], scales: Any, sizes: Any, policy: str) -> li
     if len(given) != 1 or given[0].shape != (len(lengths),) or not np.all(given[0] >= 0):
         raise ValueError(f"either scales or sizes must be {len(lengths)} numbers, none negative")
     pairs = list(zip(lengths, given[0].tolist(), strict=True))
-    if given[0] is scales:
+    if given[0] is scales:  # as in ONNX's inference of shapes, `roi` has no part in the size
         return [_Axis(n, math.floor(n * scale), Fraction(scale)) for n, scale in pairs]
     ratios = [Fraction(size, n) if n else Fraction(1) for n, size in pairs]
     choices = {"stretch": None, "not_larger": min, "not_smaller": max}
@@ -165,11 +165,12 @@ def resize(
 def grid_sample(
     x: Any, grid: Any, *, align_corners: int, mode: str, padding_mode: str, version: int
 ) -> Any:
-    names = grids.MODES if version >= 20 else ("bilinear", "nearest", "bicubic")
-    mode = chosen("mode", mode, dict(zip(names, grids.MODES, strict=True)))
+    prefix = "bi" if version < 20 else ""
+    modes = {"nearest": "rounded", f"{prefix}linear": "linear", f"{prefix}cubic": "cubic"}
+    mode = chosen("mode", mode, modes)
     chosen("padding_mode", padding_mode, dict.fromkeys(grids.PADDINGS))
     if (grid.ndim, grid.shape[0], grid.shape[-1]) != (x.ndim, x.shape[0], x.ndim - 2):
         raise ValueError(f"a grid of shape {grid.shape} does not fit {x.shape}")
-    if mode != "nearest" and x.dtype.kind != "f":
-        grid = xp.astype(grid, xp.float64)
+    if mode != "rounded" and x.dtype.kind != "f":
+        raise UnsupportedError(f"ONNX does not say how mode={mode!r} rounds to {x.dtype}")
     return xp.astype(grids.sample(x, grid, mode, padding_mode, bool(align_corners)), x.dtype)
