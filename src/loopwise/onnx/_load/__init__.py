@@ -137,7 +137,10 @@ class _Model(StandIn):
             raise TypeError(f"weights has {unknown[0]!r}, which is not among the model's weights")
         outside, weights = current().outside, {}
         for name, (dtype, shape) in self._forms.items():
-            x = given[name] if name in given else outside.read(self, _weight, name)
+            if name in given:
+                x = given[name]
+            else:
+                outside.may_pin(_held(x := outside.read(self, _weight, name)))
             weights[name] = x = as_tensor(x, dtype, f"the weight {name!r}")
             if shape_of(x) != shape:
                 raise MismatchError(f"the weight {name!r} has the shape {shape}, not {shape_of(x)}")
