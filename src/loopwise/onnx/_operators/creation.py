@@ -34,7 +34,7 @@ def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
 def _eye_like(x: Any, *, dtype: int | None, k: int) -> Any:
     if x.ndim != 2:
         raise ValueError(f"the input must be a matrix, not of shape {x.shape}")
-    return eye(*x.shape, k=k, dtype=x.dtype if dtype is None else dtype_from(dtype))
+    return eye(x.shape[0], x.shape[1], k, x.dtype if dtype is None else dtype_from(dtype))
 
 
 @implements("OneHot", static="depth")
