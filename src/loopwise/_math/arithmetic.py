@@ -3,24 +3,24 @@
 from loopwise._math.toolkit import Scalar, cast, copysign, floor, fmod, truncate_divide, where
 
 
-def _needs_correction(rest: Scalar, divisor: Scalar) -> Scalar:
+def needs_correction(rest: Scalar, divisor: Scalar) -> Scalar:
     """Whether truncating a quotient, as C does, went the other way from flooring it."""
     return (rest != 0) & ((rest < 0) != (divisor < 0))
 
 
 def remainder(a: Scalar, b: Scalar) -> Scalar:
     rest = fmod(a, b)
-    result = where(_needs_correction(rest, b), rest + b, rest)
+    result = where(needs_correction(rest, b), rest + b, rest)
     return where(rest == 0, copysign(0.0, b), result) if a.dtype.kind == "f" else result
 
 
 def floor_divide(a: Scalar, b: Scalar) -> Scalar:
     rest = fmod(a, b)
     if a.dtype.kind != "f":
-        return truncate_divide(a, b) - cast(_needs_correction(rest, b), a.dtype)
+        return truncate_divide(a, b) - cast(needs_correction(rest, b), a.dtype)
     # Dividing what is an exact multiple keeps this consistent with `remainder`.
     quotient = (a - rest) / b
-    quotient = where(_needs_correction(rest, b), quotient - 1, quotient)
+    quotient = where(needs_correction(rest, b), quotient - 1, quotient)
     whole = floor(quotient)
     whole = where(quotient - whole > 0.5, whole + 1, whole)
     plain = a / b

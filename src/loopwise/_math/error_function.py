@@ -18,7 +18,7 @@ from loopwise._math.toolkit import Scalar, copysign, fma, where
 def erf(x: Scalar) -> Scalar:
     """The error function."""
     if abs(x) < 1:
-        return _erf_series(x)
+        return erf_series(x)
     # Subtracted from 1, the complement needs only absolute accuracy, which is much cheaper.
     a = at_most(abs(x), ERF_SATURATION[x.dtype])
     word, reduced = exp_unscaled(polynomial(a - 1, LOG_ERFC[x.dtype]))
@@ -28,7 +28,7 @@ def erf(x: Scalar) -> Scalar:
 def erfc(x: Scalar) -> Scalar:
     """`1 - erf(x)`, accurate until it underflows."""
     if abs(x) < 0.5:
-        return 1 - _erf_series(x)
+        return 1 - erf_series(x)
     a = at_most(abs(x), ERFC_UNDERFLOW[x.dtype])
     centre = ERFC_CENTRE[x.dtype]
     excess = polynomial((a - centre) / (a + centre), SCALED_ERFC[x.dtype])
@@ -39,5 +39,5 @@ def erfc(x: Scalar) -> Scalar:
     return where(x < 0, 2 - result, result)
 
 
-def _erf_series(x: Scalar) -> Scalar:
+def erf_series(x: Scalar) -> Scalar:
     return fma(x, polynomial(x * x, ERF[x.dtype]), x)

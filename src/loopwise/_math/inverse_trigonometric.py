@@ -26,7 +26,7 @@ def atan(x: Scalar) -> Scalar:
     """The arctangent. Beyond 1 it is `pi/2 - atan(1 / x)`."""
     a = abs(x)
     steep = a > 1
-    return copysign(_arctangent(where(steep, cast(1, x.dtype), 0.0), where(steep, -1 / a, a)), x)
+    return copysign(arctangent(where(steep, cast(1, x.dtype), 0.0), where(steep, -1 / a, a)), x)
 
 
 def atan2(y: Scalar, x: Scalar) -> Scalar:
@@ -38,7 +38,7 @@ def atan2(y: Scalar, x: Scalar) -> Scalar:
     slope = where(across == up, where(up == 0, 0.0, one), slope)  # 0/0 and inf/inf
     side = copysign(one, x)
     quarters = where(steep, one, 1 - side)
-    return copysign(_arctangent(quarters, slope * where(steep, -side, side)), y)
+    return copysign(arctangent(quarters, slope * where(steep, -side, side)), y)
 
 
 def _arcsine_square(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -55,7 +55,7 @@ def _arcsine(quarters: Scalar, lead: Scalar, square: Scalar) -> Scalar:
     return head + fma(lead * square, polynomial(square, ASIN[lead.dtype]), rest)
 
 
-def _arctangent(quarters: Scalar, slope: Scalar) -> Scalar:
+def arctangent(quarters: Scalar, slope: Scalar) -> Scalar:
     """`quarters * pi/2 + atan(slope)`, for `|slope| <= 1`."""
     high, low, _ = HALF_PI[slope.dtype]
     square = slope * slope

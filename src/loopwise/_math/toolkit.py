@@ -24,7 +24,7 @@ int32, int64 = np.dtype(np.int32), np.dtype(np.int64)
 uint16, uint32, uint64 = np.dtype(np.uint16), np.dtype(np.uint32), np.dtype(np.uint64)
 
 
-def _direct(primitive: Primitive) -> Callable[..., Scalar]:
+def direct(primitive: Primitive) -> Callable[..., Scalar]:
     def apply(*operands: Scalar) -> Scalar:
         kind = common_kind(operands)
         return wrap(emit(primitive, *(convert(x, kind.dtype) for x in operands)), kind.weak)
@@ -32,13 +32,13 @@ def _direct(primitive: Primitive) -> Callable[..., Scalar]:
     return apply
 
 
-sqrt = _direct(op.sqrt)
-rint = _direct(op.rint)
-floor = _direct(op.floor)
-trunc = _direct(op.trunc)
-copysign = _direct(op.copysign)
-fmod = _direct(op.fmod)
-truncate_divide = _direct(op.truncate_divide)
+sqrt = direct(op.sqrt)
+rint = direct(op.rint)
+floor = direct(op.floor)
+trunc = direct(op.trunc)
+copysign = direct(op.copysign)
+fmod = direct(op.fmod)
+truncate_divide = direct(op.truncate_divide)
 
 
 def loosely(primitive: Primitive, a: Scalar, b: Scalar) -> Scalar:
