@@ -126,7 +126,11 @@ def faults(primitive, actual, expected, *arguments):
             if not primitive.exact and primitive not in (op.maximum, op.minimum):
                 size = abs(expected)
                 if primitive in (op.lgamma, op.logaddexp):  # their errors are absolute near zero
-                    size = np.where((primitive is op.lgamma) | (np.maximum(arguments[0], arguments[-1]) < 0), np.maximum(size, 1), size)
+                    size = np.where(
+                        (primitive is op.lgamma) | (np.maximum(arguments[0], arguments[-1]) < 0),
+                        np.maximum(size, 1),
+                        size,
+                    )
                 right |= abs(actual - expected) <= ULPS * np.spacing(size)
             if primitive not in (op.maximum, op.minimum):
                 right &= (np.signbit(actual) == np.signbit(expected)) | (expected != 0)
@@ -159,7 +163,9 @@ def test_primitives_mean_what_they_do_in_native_code(dtype):
     assert not found, "\n".join(found)
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["float32", "float64", "int16", "uint64"]), ids=str)
+@pytest.mark.parametrize(
+    "dtype", [*map(np.dtype, ["float32", "float64", "int16", "uint64"])], ids=str
+)
 def test_constant_operands_are_not_optimised_into_something_else(dtype):
     x = special(dtype)
     if dtype in FLOATS:
@@ -205,11 +211,15 @@ def test_selection_keeps_negative_zero_however_it_broadcasts():
 def test_no_cast_in_a_chain_is_skipped(dtype):
     x = np.array([0, 1, 2.75, 100.1] if dtype.kind == "f" else special(dtype), dtype)
     chains = [(middle, last) for middle in DTYPES for last in (dtype, INT64, np.dtype(np.float64))]
-    chains = [(middle, last) for middle, last in chains if "f" not in middle.kind or last.kind == "f"]
+    chains = [
+        (middle, last) for middle, last in chains if "f" not in middle.kind or last.kind == "f"
+    ]
 
     def build(graph, x):
         for n, (middle, last) in enumerate(chains):
-            own = graph.add("Concat", *[x] * (n + 1), axis=0)  # so that no other chain shares a cast
+            own = graph.add(
+                "Concat", *[x] * (n + 1), axis=0
+            )  # so that no other chain shares a cast
             y = elementwise.cast(graph, elementwise.cast(graph, own, middle), last)
             yield graph.add("Concat", y, y, axis=0)
 

@@ -243,7 +243,7 @@ def gamma(x: Scalar) -> Scalar:
     whole = x == floor(x)
     listed = whole & (x > 0) & (x <= len(FACTORIALS))
     factorial = lookup(FACTORIALS, cast(where(listed, x, 1.0), int64) - 1)
-    return where(whole & (x < 0), NAN, result + _frozen(where(listed, factorial - result, 0.0)))
+    return where(whole & (x < 0), NAN, result - _frozen(where(listed, result - factorial, 0.0)))
 
 
 def lgamma(x: Scalar) -> Scalar:

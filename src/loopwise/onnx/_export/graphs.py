@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from loopwise._ir.types import INT64, DType
 
-OPSET, IR_VERSION = 20, 9
+OPSET, IR_VERSION = 26, 13
 
 
 class Tensor(NamedTuple):
