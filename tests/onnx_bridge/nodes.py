@@ -23,7 +23,7 @@ import loopwise as lw
 import loopwise.onnx
 
 MANUAL = Path(__file__).parents[2] / "docs" / "onnx-loading.md"
-DTYPES = {np.dtype(name) for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()}
+CODES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(letter)) for letter in "?bhilBHILfd"}
 
 
 class Case(NamedTuple):
@@ -37,8 +37,8 @@ class Case(NamedTuple):
     @property
     def is_counted(self):
         """Whether it has only tensors of bools, integers, float32 and float64."""
-        values = [*self.inputs, *self.outputs]
-        return all(isinstance(x, np.ndarray) and x.dtype in DTYPES for x in values)
+        graph = onnx.ModelProto.FromString(self.model).graph
+        return all(x.type.tensor_type.elem_type in CODES for x in [*graph.input, *graph.output])
 
 
 def _plain(value):
@@ -118,7 +118,7 @@ def outcome(case, backend="native"):
     except Exception as error:
         reason = " ".join(str(error).split())
         ops = set(_ops(onnx.ModelProto.FromString(case.model).graph))
-        is_named = bool(ops & set(re.findall(r"\w+", reason))) or not case.is_counted
+        is_named = bool(ops & set(re.findall(r"\w+", reason)))
         if isinstance(error, NotImplementedError) and is_named:
             return "refused", reason
         return "WRONG", f"{type(error).__name__}: {reason}"
@@ -129,14 +129,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="regular expressions, to find in the names")
     parser.add_argument("--backend", default="native")
-    parser.add_argument("--others", action="store_true", help="the cases of other types instead")
     parser.add_argument("--write", action="store_true", help="put the figures in the manual")
     options = parser.parse_args()
-    if options.write and (options.patterns or options.others):
+    if options.write and options.patterns:
         parser.error("--write needs all the cases")
     counts, wanted = Counter(), re.compile("|".join(options.patterns))
     for case in (Case(*each) for each in _kept()):
-        if wanted.search(case.name) and case.is_counted != options.others:
+        if wanted.search(case.name) and case.is_counted:
             start = time.perf_counter()
             verdict, reason = outcome(case, options.backend)
             counts[verdict] += 1

@@ -1,6 +1,7 @@
 """Control flow as functions, inside compiled code."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from loopwise._api.cores import is_list_of_numbers
@@ -16,6 +17,7 @@ from loopwise._ir.ops.structured import UNBOUNDED, Call, Reversal
 from loopwise._ir.types import INT64, Type
 from loopwise._syntax import calls, control
 from loopwise._syntax.session import Unreachable, current
+from loopwise._syntax.source import Owner, owner_of
 from loopwise._trace import shaping
 from loopwise._trace.builder import check, emit
 from loopwise._trace.comparisons import logical_not, truth, where
@@ -29,7 +31,8 @@ Options = Mapping[str, Any]
 
 def _start_at(function: Any) -> None:
     """When called from outside, no line is the loop's own, so errors point at its function."""
-    if current().position is None:
+    is_ours = isinstance(function, FunctionType) and owner_of(function) is Owner.COMPILER
+    if current().position is None and not is_ours:
         current().start_at(function, getattr(function, "__name__", "the function"))
 
 

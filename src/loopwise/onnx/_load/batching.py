@@ -49,7 +49,9 @@ def on_any_rows(
         return map_leaves(_without_leading_one, outputs)
 
     try:
-        return list(over_batch("the model", element, [values[n] for n in batches], [*batches.values()]))
+        return list(
+            over_batch("the model", element, [values[n] for n in batches], [*batches.values()])
+        )
     except EntangledError as error:
         raise MismatchError(
             f"{facts[0]}, and its rows may not be independent: {error}",

@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,10 +33,14 @@ class Node:
     outputs: list[str]
     attributes: dict[str, Attribute]
     callee: "Graph | OpSchema"
-    opset: int
+    opsets: Opsets
 
     def __str__(self) -> str:
         return f"{self.op} (the node {self.name!r})" if self.name else self.op
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[self.callee.domain] if isinstance(self.callee, OpSchema) else 0
 
     @property
     def subgraphs(self) -> list["Graph"]:
@@ -101,6 +105,8 @@ class Reader:
         constants = {each.name: read_tensor(each, self._folder) for each in proto.initializer}
         inputs = [each.name for each in proto.input if each.name not in constants]
         outputs = [each.name for each in proto.output]
+        if not all(outputs):
+            raise ValueError("an output of a graph has no name")
         return self._body(inputs, outputs, proto.node, constants, opsets)
 
     def _body(
@@ -122,7 +128,7 @@ class Reader:
                 raise ValueError(f"the model defines {name!r} twice")
             defined.add(name)
         read = [*(name for node in nodes for name in node.reads), *outputs]
-        captures = [name for name in dict.fromkeys(read) if not name or name not in defined]
+        captures = [name for name in dict.fromkeys(read) if name and name not in defined]
         inner = [
             each
             for node in nodes
@@ -131,7 +137,7 @@ class Reader:
         ]
         size = len(nodes) + sum(each.size for each in inner)
         _require_shallow(depth := 1 + max((each.depth for each in inner), default=0))
-        return Graph(inputs, outputs, _in_order(nodes), constants, captures, size, depth)
+        return Graph(inputs, outputs, _fused(_in_order(nodes)), constants, captures, size, depth)
 
     def _node(self, proto: onnx.NodeProto, opsets: Opsets) -> Node:
         domain, op = _domain(proto.domain), str(proto.op_type)
@@ -143,7 +149,7 @@ class Reader:
         except UnsupportedError as error:
             raise UnsupportedError(f"{op}: {error}") from None
         inputs, outputs = list(proto.input), list(proto.output)
-        node = Node(op, proto.name, inputs, outputs, attributes, callee, opsets.get(domain, 0))
+        node = Node(op, proto.name, inputs, outputs, attributes, callee, opsets)
         if isinstance(callee, Graph):
             _refuse_graphs(op, attributes)
             if len(inputs) > len(callee.inputs) or len(outputs) > len(callee.outputs):
@@ -207,6 +213,24 @@ def _in_order(nodes: list[Node]) -> list[Node]:
     except graphlib.CycleError as error:
         node = nodes[error.args[1][0]]
         raise ValueError(f"the model is cyclic: {node} depends on its own output") from None
+
+
+def _fused(nodes: list[Node]) -> list[Node]:
+    """A softmax that is written out takes the log of a sum near 1, which is better done at once."""
+    makers = {name: node for node in nodes for name in node.outputs}
+
+    def maker(node: Node | None, op: str) -> Node | None:
+        found = makers.get(node.inputs[0]) if node else None
+        return found if found and found.op == op and found.opset else None
+
+    def fused(node: Node) -> Node:
+        total = maker(node, "ReduceSum") if node.op == "Log" and node.opset else None
+        if total and maker(total, "Exp"):
+            schema = onnx.defs.get_schema("ReduceLogSum", 18)  # the first with axes as an input
+            return replace(total, op="ReduceLogSum", outputs=node.outputs, callee=schema)
+        return node
+
+    return list(map(fused, nodes))
 
 
 def _schema(domain: str, op: str, opsets: Opsets) -> OpSchema:

@@ -46,7 +46,7 @@ class Interpreter:
             except Exception as error:
                 raise _naming(node, error) from None
             scope.update(zip(node.outputs, map(self._stored, outputs), strict=False))
-        return [scope[name] for name in graph.outputs]
+        return [scope[name] if name else None for name in graph.outputs]
 
     def _stored(self, x: Any) -> Any:
         if not isinstance(x, np.ndarray) or x.size <= _LARGEST_CONSTANT:
@@ -167,8 +167,11 @@ def _function_body(
         )
     if not (function := onnx.FunctionProto.FromString(text)).output:
         raise UnsupportedError("this use of the operator is not supported")
+    for n in range(len(function.output)):  # it need not define those that are not asked for
+        if not any(node.outputs[n : n + 1]):
+            function.output[n] = ""
     reader = Reader()
-    body = reader.function(function, {})
+    body = reader.function(function, node.opsets)
     require_supported(reader.standard)
     return body
 

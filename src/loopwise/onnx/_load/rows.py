@@ -9,20 +9,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from loopwise._api.regions import trace_region
 from loopwise._errors import TraceError
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Branch, Call, Check, Loop, Map
-from loopwise._ir.types import BOOL, Shape, Type
+from loopwise._ir.types import BOOL, INT64, Shape, Type
 from loopwise._syntax.session import current
 from loopwise._trace import shaping
 from loopwise._trace.builder import Block
 from loopwise._trace.values import from_graph, graph_value
 from loopwise._transforms import tidy
 from loopwise._transforms.jvp import inline
-from loopwise.onnx._operators.constants import VaryingError, required
+from loopwise.onnx._operators.constants import VaryingError, known, required
 
 
 class EntangledError(TraceError):
@@ -82,6 +84,7 @@ class _Cutter:
     def __init__(self, rows: int) -> None:
         self._rows = rows
         self._cuts: dict[Value, _Cut] = {}
+        self._is_guessing = False  # only places matter, and the nodes will be dropped
 
     def region(self, region: Region, inputs: Sequence[_Cut]) -> list[_Cut]:
         self._cuts.update(zip(region.params, inputs, strict=True))
@@ -108,7 +111,7 @@ class _Cutter:
         if cut.place or not place:
             raise EntangledError("it combines one with another")
         x, shape = cut.value, self._shape(cut.value.type.sizes, place)
-        if isinstance(x, Undefined):
+        if isinstance(x, Undefined) or self._is_guessing:
             return Undefined(x.type.dtype, shape)
         maker = current().producers.get(x) if isinstance(x, Var) else None
         if isinstance(maker, Apply) and maker.primitive is arrays.broadcast:
@@ -158,7 +161,9 @@ class _Cutter:
         if not place:
             return value
         row = shaping.reshape(value, self._blocks(shape, place, 1))
-        return shaping.reshape(shaping.broadcast(row, self._blocks(shape, place, self._rows)), shape)
+        return shaping.reshape(
+            shaping.broadcast(row, self._blocks(shape, place, self._rows)), shape
+        )
 
     def _apply(self, node: Apply, inputs: list[_Cut]) -> _Cut:
         primitive, params, shape = node.primitive, node.params, node.outputs[0].type.sizes
@@ -183,7 +188,9 @@ class _Cutter:
         elif primitive in (arrays.matmul, arrays.weighed_matmul):
             owner, is_batch = 0 if inputs[0].place else 1, place.axis < len(shape) - 2
             _require(place.axis != len(shape) - 1 - owner, "it has a matrix product over them")
-            values = [self.at(x, place if is_batch or n == owner else None) for n, x in enumerate(inputs)]
+            values = [
+                self.at(x, place if is_batch or n == owner else None) for n, x in enumerate(inputs)
+            ]
         else:
             return self._window(node, inputs)
         if "shape" in params:
@@ -199,34 +206,53 @@ class _Cutter:
         raise EntangledError("it reshapes them into each other")
 
     def _window(self, node: Apply, inputs: list[_Cut]) -> _Cut:
-        key, is_read = node.params["key"], node.primitive is arrays.index
+        key, is_read = list(node.params["key"]), node.primitive is arrays.index
         array, indices = inputs[0], inputs[1 if is_read else 2 :]
+        shape, place, problem = node.inputs[0].type.sizes, array.place, "it picks among them"
         sliced = [axis for axis, part in enumerate(key) if part is not None]
         leading = max(map(_rank, indices), default=0)
-        rank, problem = leading + len(sliced), "it picks among them"
-        if mover := next((cut for cut in indices if cut.place), None):  # each row's own look-up
-            assert mover.place
-            _require(is_read and not array.place, problem)
-            place = _shifted(mover.place, leading - _rank(mover))
-            values = [array.value, *(self._aligned(cut, place, leading) for cut in indices)]
-            return _Cut(current().append(replace(node, inputs=values))[0], place)
-        if array.place:
-            place = array.place
-        else:
-            written = inputs[1].place
-            assert written
+        rank = leading + len(sliced)
+        mover = next((_shifted(x.place, leading - _rank(x)) for x in indices if x.place), None)
+        if not (place or mover) and (written := inputs[1].place):
             position = written.axis + rank - _rank(inputs[1]) - leading
             _require(position >= 0, problem)
             place = written._replace(axis=sliced[position])
-        size = node.inputs[0].type.sizes[place.axis]
-        _require(key[place.axis] == range(size), problem)
-        in_window = place._replace(axis=leading + sliced.index(place.axis))
-        values = [self.at(array, place), *(cut.value for cut in indices)]
-        if not is_read:
-            values.insert(1, self._aligned(inputs[1], in_window, rank))
-        key = (*key[: place.axis], range(size // self._rows), *key[place.axis + 1 :])
-        output = current().append(replace(node, inputs=values, params={"key": key}))[0]
+        if not place:  # each row has its own look-up in a table
+            _require(is_read, problem)
+            assert mover
+            in_window = mover
+        elif place.axis in sliced:
+            _require(key[place.axis] == range(shape[place.axis]), problem)
+            key[place.axis] = range(shape[place.axis] // self._rows)
+            in_window = place._replace(axis=leading + sliced.index(place.axis))
+        else:
+            number = key[: place.axis].count(None)
+            indices[number] = own = self._own_index(indices[number], place, shape[place.axis])
+            assert own.place
+            in_window = _shifted(own.place, leading - _rank(own))
+        values = [self.at(array, place)]
+        values += [] if is_read else [self._aligned(inputs[1], in_window, rank)]
+        for cut in indices:
+            is_among = in_window.axis < leading
+            values.append(self._aligned(cut, in_window, leading) if is_among else self.at(cut, None))
+        output = current().append(replace(node, inputs=values, params={"key": tuple(key)}))[0]
         return _Cut(output, in_window if is_read else place)
+
+    def _own_index(self, index: _Cut, place: _Place, size: int) -> _Cut:
+        """For an axis that has the rows, given a constant index that keeps each in its place."""
+        at = None if index.place else known(from_graph(index.value))
+        if at is not None and at.size and 0 <= at.min() <= at.max() < size:
+            outer, row, inner = np.unravel_index(at, self._blocks((size,), place, self._rows))
+            # The first entry of the second row tells where the rows would have to be.
+            second = np.unravel_index(np.argmax(row == 1), at.shape) if at.ndim else ()
+            for axis in np.flatnonzero(second).tolist():
+                own = _Place(axis, int(second[axis]))
+                if at.shape[axis] % (own.stride * self._rows) == 0:
+                    blocks = row.reshape(self._blocks(at.shape, own, self._rows))
+                    if (blocks == np.arange(self._rows)[:, None]).all():
+                        within = Constant(outer * place.stride + inner, INT64)
+                        return _Cut(self.at(_Cut(within), own), own)
+        raise EntangledError("it picks among them")
 
     def _body(
         self, body: Region, places: Sequence[_Place | None]
@@ -268,12 +294,15 @@ class _Cutter:
 
     def _loop(self, node: Loop, inputs: list[_Cut]) -> Sequence[_Cut]:
         places = [None, *(cut.place for cut in inputs[2:])]
-        while True:
+        was_guessing, self._is_guessing = self._is_guessing, True
+        while True:  # a carried value may get its rows only in the body
             block = self._body(node.body, places)
             found = [old or cut.place for old, cut in zip(places, block[2], strict=True)]
             if found == places:
                 break
             places = found
+        self._is_guessing = was_guessing
+        block = self._body(node.body, places)
         values = list(map(self.at, inputs, [None, *places]))
         outputs = current().append(replace(node, inputs=values, body=self._finished(block, places)))
         return list(map(_Cut, outputs, places))

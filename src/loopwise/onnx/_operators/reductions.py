@@ -41,6 +41,14 @@ def _mean(x: Any, axis: Axes) -> Any:
     return quotient(xp.sum(x, axis=axis), np.int64(math.prod(x.shape[n] for n in axis)))
 
 
+def _log_of_sum(x: Any, axis: Axes) -> Any:
+    """A term of 1, such as a softmax's largest, is set aside so that it cannot swamp the others."""
+    is_one = x == 1
+    rest = xp.sum(xp.where(is_one, x - 1, x), axis=axis)
+    ones = xp.astype(xp.count_nonzero(is_one, axis=axis), x.dtype)
+    return xp.where(ones == 1, xp.log1p(rest), xp.log(rest + ones))
+
+
 def _highest(dtype: Any) -> Any:
     return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
 
@@ -63,7 +71,7 @@ _enter_reduction("ReduceMin", _extreme(xp.min, _highest))
 _enter_reduction("ReduceL1", lambda x, axis: xp.sum(abs(x), axis=axis))
 _enter_reduction("ReduceL2", lambda x, axis: xp.linalg.vector_norm(_floats(x), axis=axis))
 _enter_reduction("ReduceSumSquare", lambda x, axis: xp.sum(x * x, axis=axis))
-_enter_reduction("ReduceLogSum", lambda x, axis: xp.log(xp.sum(_floats(x), axis=axis)))
+_enter_reduction("ReduceLogSum", lambda x, axis: _log_of_sum(_floats(x), axis))
 _enter_reduction("ReduceLogSumExp", lambda x, axis: logsumexp(_floats(x), axis))
 
 
