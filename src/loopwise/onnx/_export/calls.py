@@ -1,0 +1,200 @@
+"""Traces the call that is to be exported, and says what each input and output of its kernel is."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from inspect import Parameter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from loopwise import _hosts as hosts
+from loopwise._api import vmap
+from loopwise._api.cores import Whole
+from loopwise._api.function import Function
+from loopwise._api.parameters import Arguments, Parameters
+from loopwise._api.tracing import Trace
+from loopwise._backends.kernel import Kernel
+from loopwise._syntax import guards
+from loopwise._trees import Structure, flatten
+
+# A name, and then the keys that lead into its tree.
+Path: TypeAlias = tuple[Any, ...]
+
+
+class Operand(NamedTuple):
+    name: str
+    value: Any  # the example, or what the model is to hold
+    place: tuple[int, ...] | None  # orders it among the model's inputs, if it is one
+    axis: int = 0  # where its batch dimension is, under `vmap`
+
+
+class Result(NamedTuple):
+    name: str
+    axis: int | None = 0
+
+
+class Call(NamedTuple):
+    name: str
+    kernel: Kernel
+    operands: list[Operand]  # for the kernel's inputs, apart from a seed and positions
+    results: list[Result]
+    draws: bool
+    broadcasts: bool  # or else its batches must be equal
+
+
+class _Given(NamedTuple):
+    """The arguments of a call, of which a `partial` or a method supplies some."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    bound: int  # how many of `args` are not examples
+    keywords: Sequence[str]  # those that are
+
+    def place(self, slot: int | str) -> int | None:
+        if isinstance(slot, int):
+            return slot if slot >= self.bound else None
+        return len(self.args) + self.keywords.index(slot) if slot in self.keywords else None
+
+
+def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    if not callable(function):
+        raise TypeError(f"export needs a function; got {function!r}")
+    given = _Given(args, kwargs, 0, list(kwargs))
+    while type(function) is functools.partial:
+        args, kwargs = (*function.args, *given.args), {**function.keywords, **given.kwargs}
+        given = _Given(args, kwargs, given.bound + len(function.args), given.keywords)
+        function = function.func
+    if isinstance(function, vmap.Mapped):
+        return _mapped(function, given)
+    if not isinstance(function, Function):
+        function = _as_jit(function)
+    trace, arguments, found = _trace(function, given.args, given.kwargs)
+    parameters, skipped = arguments.parameters, len(function._receiver)
+    operands = []
+    for path, value, order in found:
+        place = None
+        if order is not None:
+            position = parameters.names.index(path[0])
+            kind, slot = parameters.kinds[position], path[0]
+            if kind is Parameter.VAR_KEYWORD:
+                slot, path = path[1], path[1:]
+            elif kind is Parameter.VAR_POSITIONAL:
+                slot = position + path[1] - skipped
+            elif kind is not Parameter.KEYWORD_ONLY and position - skipped < len(given.args):
+                slot = position - skipped
+            place = None if given.place(slot) is None else order
+        operands.append(Operand(_spelled(path), value, place))
+    results = [Result(_spelled(path)) for path in _result_paths(trace)]
+    return Call(function.__name__, trace.kernel, operands, results, trace.draws, broadcasts=True)
+
+
+def _as_jit(function: Any) -> Function:
+    return Function(function, _cores=Whole(pins_integers=True))
+
+
+def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
+    function, out_axes = mapped._function, mapped._out_axes
+    if any(axis is None for axis in flatten(out_axes)[0]):  # this refuses one that is not the same
+        _trace(_as_jit(mapped), given.args, given.kwargs)
+    parts, rebuild, _ = vmap._inputs(mapped._in_axes, given.args, given.kwargs, vmap._listed)
+    slices = [None if axis is None else vmap._moved(x, axis, 0) for _, x, axis in parts]
+    whole = [x if axis is None else None for _, x, axis in parts]
+    element = vmap._ELEMENT.__get__(function)
+    trace, _, found = _trace(element, rebuild(slices), {"whole": rebuild(whole)})
+    axes = [axis for _, _, axis in parts if axis is not None]
+    operands = []
+    for n, (path, value, order) in enumerate(found):
+        place = None
+        if order is not None:
+            slot, *keys = path[2:] if path[0] == "whole" else path[1:]
+            path = (*_parameter_at(function, slot), *keys)
+            place = None if (first := given.place(slot)) is None else (first, *order)
+        operands.append(Operand(_spelled(path), value, place, axes[n] if n < len(axes) else 0))
+    types = trace.kernel.output_types
+    stand_ins = [np.broadcast_to(n, (1, *type.sizes)) for n, type in enumerate(types)]
+    outputs: list[vmap._Part] = []
+    vmap._spread("out_axes", out_axes, trace.results.build(stand_ins), "result", outputs)
+    placed = [
+        None if part.axis is None else vmap._checked_axis("out_axes", part)
+        for part in outputs
+        for leaf in flatten(part.value)[0]
+        if isinstance(leaf, np.ndarray)
+    ]
+    results = [Result(_spelled(p), axis) for p, axis in zip(_result_paths(trace), placed, strict=True)]
+    return Call(mapped.__name__, trace.kernel, operands, results, trace.draws, broadcasts=False)
+
+
+def _parameter_at(function: Any, slot: int | str) -> Path:
+    if isinstance(slot, str):
+        return (slot,)
+    if isinstance(function, Function):
+        parameters, slot = function._parameters, slot + len(function._receiver)
+    else:
+        parameters = Parameters(function, "", (), (), Whole())
+    position = parameters.names.index(name := parameters.name_at(slot))
+    is_variadic = parameters.kinds[position] is Parameter.VAR_POSITIONAL
+    return (name, slot - position) if is_variadic else (name,)
+
+
+def _trace(
+    function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Trace, Arguments, list[tuple[Path, Any, tuple[int, ...] | None]]]:
+    """With each input's path and value, and for a part of an argument its order among those."""
+    arguments, out, request = function._prepare(args, dict(kwargs), reports_success=False)
+    if out:
+        raise TypeError("a model makes its own results, so export takes no 'out'")
+    trace, values = function._find(arguments, request)
+    pairs = zip(arguments.parameters.names, arguments.structures, strict=True)
+    leaves = list(enumerate(path for name, tree in pairs for path in _paths(tree, (name,))))
+    places: list[tuple[Path, tuple[int, ...] | None]] = [
+        (path, (n,)) for n, path in leaves if arguments.are_arrays[n]
+    ]
+    roots = [(n, path) for n, path in leaves if not arguments.are_arrays[n]]
+    # For each step of the trace's reads: what it gave, its path, and the leaf that it began at.
+    steps: list[tuple[Any, Path, int]] = [([*arguments.roots, function._py_func], (), -1)]
+    for parent, fetch, key, _ in trace.reads.steps:
+        holder, path, leaf = steps[parent]
+        if fetch is guards.global_variable:
+            path = (key,)
+        elif fetch is guards.cell_variable:
+            path = (holder.__code__.co_freevars[key],)
+        elif not parent and fetch is not guards.constant and key < len(roots):
+            leaf, path = roots[key]
+        elif parent and isinstance(key, str | int):
+            path = (*path, _key(type(holder), key))
+        steps.append((guards.fetched(fetch, key, holder), path, leaf))
+    given = set(trace.positions.values())
+    for position, (step, _) in enumerate(trace.reads.hidden, len(places)):
+        _, path, leaf = steps[step]
+        places.append((path, (leaf, step) if position in given else None))
+    found = [(path, x, order) for (path, order), x in zip(places, values, strict=True)]
+    return trace, arguments, found
+
+
+def _key(container: type, key: Any) -> Any:
+    fields = getattr(container, "_fields", None)
+    return fields[key] if fields and isinstance(key, int) else key
+
+
+def _paths(structure: Structure, path: Path) -> Iterator[Path]:
+    if (layout := structure.layout) is None:
+        yield path
+        return
+    for key, child in zip(layout.keys, structure.children, strict=True):
+        yield from _paths(child, (*path, _key(layout.type, key)))
+
+
+def _result_paths(trace: Trace) -> list[Path]:
+    paths = enumerate(_paths(trace.results.structure, ("result",)))
+    return [path for n, path in paths if n not in trace.results.fixed]
+
+
+def _spelled(path: Path) -> str:
+    name = ".".join(map(str, path))
+    return name if name[:1].isidentifier() else f"constant.{name}".rstrip(".")
+
+
+def as_numpy(value: Any) -> Any:
+    if host := hosts.host_of(value):
+        return host.to_numpy(value.detach() if hasattr(value, "detach") else value)
+    return value
