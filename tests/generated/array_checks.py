@@ -149,7 +149,7 @@ ROUTES = {
 }
 
 
-def check_gradients(case, backend, route, order, kinds):
+def check_gradients(case, backend, route, order, kinds, routes=ROUTES):
     """Each kind agrees with the oracle along its line, and with the first kind in every entry."""
     if not (passing := passing_of(array_oracle.outcomes(case))):
         return
@@ -167,7 +167,7 @@ def check_gradients(case, backend, route, order, kinds):
         loss = _loss(kernel, weights, line, order)
         for kind in kinds:
             options = {"backend": backend, "gradient": kind, **GRADIENTS[kind]}
-            gradients = ROUTES[route](loss, args, **options)
+            gradients = routes[route](loss, args, **options)
             if route == "grad":
                 actual = [_dot(row, line) for row in zip(*gradients, strict=True)]
                 _compare(f"{kind} gradient", actual, expected, tolerances)

@@ -39,9 +39,12 @@ def check_values(case, backend):
         compare_array("ok", ok, passes)
         if not passes.all():
             compare_failure(function, args, case.table, outcomes.values())
-    if not passes.any():  # a function that always raises has no form
-        return
-    columns = results if isinstance(results, tuple) else [results]
+    compare_outcomes(case, outcomes, results if isinstance(results, tuple) else [results], backend)
+
+
+def compare_outcomes(case, outcomes, columns, backend):
+    if not any(isinstance(each, tuple) for each in outcomes.values()):
+        return  # a function that always raises has no form
     for place, (column, kind) in enumerate(zip(columns, case.program.results, strict=True)):
         if_failed = duals.Dual(math.nan if kind in FLOATS else 0)
         own = [each[place] if isinstance(each, tuple) else if_failed for each in outcomes.values()]

@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 import support
-from generated import array_checks, bounded, calculus, comparison, selection, strategy_checks
+from generated import array_checks, bounded, calculus, comparison, onnx_checks, selection, strategy_checks
 from generated.array_programs import array_case
 from generated.cases import random_case, smooth_case
 from generated.comparison import Setup
@@ -102,6 +102,18 @@ def _strategies(draw, check, variants, programs):
     return Check(draw, steps, programs)
 
 
+def _exported(draw, check, programs, **variants):
+    def steps(number):
+        choices = _in_turn(itertools.product(*variants.values()), number)
+        chosen = dict(zip(variants, choices, strict=True))
+        return {
+            f"ONNX {runtime} {chosen}": functools.partial(check, runtime=runtime, **chosen)
+            for runtime in onnx_checks.RUNTIMES
+        }
+
+    return Check(draw, steps, programs, library="onnxruntime")
+
+
 CHECKS = {
     "values": Check(random_case, _exact_values, 9),
     "derivatives": _derivatives("numpy", "native", order=1, programs=3),
@@ -134,5 +146,17 @@ CHECKS = {
     ),
     "strategy_array_derivatives": _strategies(
         array_case, strategy_checks.array_derivatives, strategy_checks.ARRAY_DERIVATIVES, programs=2
+    ),
+    "onnx_values": _exported(random_case, onnx_checks.values, programs=2),
+    "onnx_derivatives": _exported(smooth_case, onnx_checks.derivatives, programs=1),
+    "onnx_array_values": _exported(
+        array_case, onnx_checks.array_values, programs=2, form=["blockwise", "vmap"]
+    ),
+    "onnx_array_derivatives": _exported(
+        array_case,
+        onnx_checks.array_derivatives,
+        programs=1,
+        route=["grad", "vmap"],
+        kind=array_checks.GRADIENTS,
     ),
 }
