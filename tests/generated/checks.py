@@ -7,7 +7,15 @@ from random import Random
 from typing import NamedTuple
 
 import support
-from generated import array_checks, bounded, calculus, comparison, onnx_checks, selection, strategy_checks
+from generated import (
+    array_checks,
+    bounded,
+    calculus,
+    comparison,
+    onnx_checks,
+    selection,
+    strategy_checks,
+)
 from generated.array_programs import array_case
 from generated.cases import random_case, smooth_case
 from generated.comparison import Setup

@@ -69,7 +69,9 @@ def derivatives(case, runtime):
         for part in (*range(len(places)), slice(len(places), None)):
             actual, expected = next(blocks), slopes[:, result, part]
             name = f"jacobian of result {result} in {part}"
-            bounded.compare_within(name, actual[passes], expected.middle, expected.error, actual.dtype)
+            bounded.compare_within(
+                name, actual[passes], expected.middle, expected.error, actual.dtype
+            )
             if not np.isnan(actual[~passes]).all():
                 raise MismatchError("failed", f"{name}: not NaN where an element failed")
 

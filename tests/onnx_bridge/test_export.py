@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from loopwise import random
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -76,13 +77,15 @@ def test_what_is_bound_or_read_from_outside_is_held_by_name():
 
 
 def test_names_never_clash():
-    model = export(lw.elementwise(lambda result, seed: result + seed + lw.random.uniform()), 1.0, 2.0)
+    model = export(lw.elementwise(lambda result, seed: result + seed + random.uniform()), 1.0, 2.0)
     names = [each.name for each in (*model.graph.input, *model.graph.output)]
     assert names == ["result", "seed", "seed_", "result_"]
 
 
 def test_batches_broadcast_at_every_size():
-    run = exported(lw.blockwise("(n),(),()")(lambda v, a, b: v * a + b), np.ones((1, 1, 2)), [1.0], 2)
+    run = exported(
+        lw.blockwise("(n),(),()")(lambda v, a, b: v * a + b), np.ones((1, 1, 2)), [1.0], 2
+    )
     for first, second in [((4, 1), 3), ((4, 3), 1), ((1, 1), 1), ((0, 1), 3), ((2, 1), 0)]:
         v, a = RANDOM.normal(size=(*first, 2)), RANDOM.normal(size=second)
         np.testing.assert_array_equal(run(v, a, 5)[0], v * a[:, None] + 5, strict=True)
@@ -135,10 +138,12 @@ def test_dtypes_are_kept(dtype):
 def test_draws_take_a_key_or_a_seed():
     @lw.elementwise
     def noisy(x, *, key=None):
-        return x + lw.random.uniform(key=key)
+        return x + random.uniform(key=key)
 
-    key = lw.random.key(3)
-    np.testing.assert_array_equal(exported(noisy, [0.0], key=key)([1.0], key)[0], noisy([1.0], key=key))
+    key = random.key(3)
+    np.testing.assert_array_equal(
+        exported(noisy, [0.0], key=key)([1.0], key)[0], noisy([1.0], key=key)
+    )
     run = exported(noisy, [0.0])
     first, again, other = (run(np.zeros(400), seed)[0] for seed in (1, 1, 2))
     assert (first == again).all() and len({*first, *other}) == 800
@@ -152,7 +157,9 @@ def test_examples_and_weights_may_be_any_librarys(library):
     if library == "torch":
         weights.requires_grad_()
     run = exported(lw.blockwise("(n)")(lambda v: (v * weights).sum()), example)
-    np.testing.assert_array_equal(run(np.float32([[1, 1], [0, 3]]))[0], np.float32([3, 6]), strict=True)
+    np.testing.assert_array_equal(
+        run(np.float32([[1, 1], [0, 3]]))[0], np.float32([3, 6]), strict=True
+    )
 
 
 def test_extracted_network_runs_on_any_batch():

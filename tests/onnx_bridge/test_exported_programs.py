@@ -7,6 +7,7 @@ import pytest
 
 import loopwise as lw
 from examples import kepler, plasticity
+from generated.comparison import loaded
 from loopwise import solve, special, xp
 
 pytest.importorskip("onnxruntime")
@@ -44,7 +45,7 @@ def test_special_functions(name):
 def test_solver_and_its_derivative():
     @lw.elementwise
     def cube_root(a):
-        return solve.find_root(lambda x: x**3 - a, 0.0, 4.0)
+        return solve.find_root(lambda x: x**3 - a, 0.0, 4.0).x
 
     root, slope = exported(lw.value_and_grad(cube_root), [1.0])([8.0, 100.0, 27.0])
     np.testing.assert_allclose([root, slope], [[2, NAN, 3], [1 / 12, NAN, 1 / 27]], 1e-10)
@@ -53,7 +54,7 @@ def test_solver_and_its_derivative():
 def with_else(x):
     while x < 3:
         x += 1
-    else:  # noqa: PLW0120
+    else:
         x += 10
     return x
 
@@ -132,20 +133,23 @@ def root_above_one(x):
     ],
 )
 def test_small_cases(function, given, expected):
-    run = exported(lw.elementwise(function, max_steps=None), given[:1])
+    run = exported(lw.elementwise(function, max_steps=None), np.array(given)[:1])
     np.testing.assert_array_equal(run(given)[0], expected)
     assert run(np.array(given)[:0])[0].shape == (0,)
 
 
 @pytest.mark.parametrize(
     ("function", "given", "slopes"),
-    [(logarithms, [0.0, 10.0], [1, 0.1 / math.log(10)]), (root_above_one, [-1, 0, 4.0], [1, 1, 0.25])],
+    [
+        (logarithms, [0.0, 10.0], [1, 0.1 / math.log(10)]),
+        (root_above_one, [-1, 0, 4.0], [1, 1, 0.25]),
+    ],
 )
 def test_masked_lanes_put_no_nan_in_the_derivatives_of_a_loaded_model(function, given, slopes):
-    loaded = load(export(lw.elementwise(function), [2.0])).with_options(backend="numpy")
+    model = load(export(lw.elementwise(function), [2.0])).with_options(backend="numpy")
     x = np.array(given)
-    np.testing.assert_allclose(lw.jvp(loaded, (x,), (np.ones_like(x),))[1], slopes)
-    np.testing.assert_allclose(lw.vjp(loaded, x)[1](np.ones_like(x))[0], slopes)
+    np.testing.assert_allclose(lw.jvp(model, (x,), (np.ones_like(x),))[1], slopes)
+    np.testing.assert_allclose(lw.vjp(model, x)[1](np.ones_like(x))[0], slopes)
 
 
 def test_step_limit():
@@ -203,13 +207,12 @@ def test_failures_are_caught_where_they_would_be():
 
 
 def test_long_chains_of_arms_stay_within_protobufs_depth():
-    def chain(x, depth):
-        if x < depth:
-            assert x != depth - 0.5
-            return depth * x
-        return chain(x, depth + 1) if depth < 36 else -x
-
-    run = exported(lambda x: chain(x, 0), 0.0)
+    arms = (
+        f"    elif x < {n}:\n        assert x != {n - 0.5}\n        return {n} * x\n"
+        for n in range(37)
+    )
+    with loaded(f"def chain(x):\n{''.join(arms)}    return -x\n".replace("elif", "if", 1)) as names:
+        run = exported(names["chain"], 0.0)
     np.testing.assert_array_equal([run(x)[0] for x in (2.0, 34.0, 34.5, 50.0)], [6, 1190, NAN, -50])
 
 
@@ -257,7 +260,11 @@ def test_sums_over_an_inner_map():
 
         return lw.vmap(term)(xs).sum()
 
-    w, table, xs = RANDOM.normal(size=(16, 16)), RANDOM.normal(size=5), RANDOM.normal(size=(3, 9, 16))
+    w, table, xs = (
+        RANDOM.normal(size=(16, 16)),
+        RANDOM.normal(size=5),
+        RANDOM.normal(size=(3, 9, 16)),
+    )
     gradient = lw.grad(lw.blockwise("(m,n),(t),(k,n)")(loss), (0, 1))
     assert_agrees(gradient, (w, table, xs), (w, table, xs[:0]), atol=1e-13)
     assert_agrees(gradient, (w, table, xs[0]), atol=1e-13)

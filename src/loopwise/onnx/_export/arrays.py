@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from loopwise._backends.recurrences import by_doubling
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops.primitive import Apply
 from loopwise._ir.ops.structured import Call
 from loopwise._ir.types import BOOL, FLOATS, INT32, INT64, Shape
-from loopwise._backends.recurrences import by_doubling
 from loopwise._transforms.routines import Routine, as_it_is
 from loopwise._transforms.structures import Body
 from loopwise.onnx._export import elementwise, windows
@@ -54,9 +54,8 @@ def matmul(lanes: Lanes, a: Column, b: Column) -> Column:
         axes = (*stack, columns, rows)
         turned = matmul(lanes, lanes.transpose(b, axes), lanes.transpose(a, axes))
         return lanes.transpose(turned, axes)
-    dtype = a.dtype if a.dtype in FLOATS else INT64  # whose low bits are any other integer's
-    product = lanes.graph.add("MatMul", *(lanes.cast(x, dtype).tensor for x in (a, b)))
-    return lanes.cast(Column(product, (*a.core[:-1], b.core[-1]), a.varies), a.dtype)
+    product = elementwise.matmul(lanes.graph, a.tensor, b.tensor)
+    return Column(product, (*a.core[:-1], b.core[-1]), a.varies)
 
 
 def emitter_of(call: Call) -> Body | None:

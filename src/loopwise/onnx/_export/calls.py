@@ -120,7 +120,9 @@ def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
         for leaf in flatten(part.value)[0]
         if isinstance(leaf, np.ndarray)
     ]
-    results = [Result(_spelled(p), axis) for p, axis in zip(_result_paths(trace), placed, strict=True)]
+    results = [
+        Result(_spelled(p), axis) for p, axis in zip(_result_paths(trace), placed, strict=True)
+    ]
     return Call(mapped.__name__, trace.kernel, operands, results, trace.draws, broadcasts=False)
 
 

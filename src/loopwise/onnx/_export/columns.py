@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ValueInfoProto
 
+from loopwise._ir.ops import primitives as op
 from loopwise._ir.types import BOOL, INT32, INT64, DType, Shape, Type
 from loopwise.onnx._export import elementwise
 from loopwise.onnx._export.graphs import Graph, Tensor, declared
@@ -95,10 +96,10 @@ class Lanes:
         core = (*first.core[:axis], size, *first.core[axis + 1 :])
         return Column(self.graph.add("Concat", *tensors, axis=axis + varies), core, varies)
 
-    def apply(self, op: str, *inputs: Column, dtype: DType | None = None) -> Column:
+    def apply(self, name: str, *inputs: Column, dtype: DType | None = None) -> Column:
         """An operator that broadcasts."""
         core = np.broadcast_shapes(*(x.core for x in inputs))
-        result = self.graph.add(op, *(self.aligned(x, len(core)) for x in inputs), dtype=dtype)
+        result = self.graph.add(name, *(self.aligned(x, len(core)) for x in inputs), dtype=dtype)
         return Column(result, core, any(x.varies for x in inputs))
 
     def cast(self, x: Column, dtype: DType) -> Column:
@@ -120,7 +121,9 @@ class Lanes:
         return b if a == self.false else a if b == self.false else self.apply("Or", a, b)
 
     def negated(self, mask: Column) -> Column:
-        return self.false if mask == self.true else self.apply("Not", mask)
+        if mask == self.true:
+            return self.false
+        return mask._replace(tensor=elementwise.apply(self.graph, op.bitwise_invert, mask.tensor))
 
     def any(self, mask: Column) -> Column:
         """It is false if there are no lanes."""

@@ -101,16 +101,24 @@ class _Frame:
         graph, lanes, type = self.graph, self.lanes, Type(x.dtype, x.core)
         rank = 0 if result.axis is None else self.rank
         if not rank and x.varies:
-            raise ValueError(f"export cannot take None in out_axes for {result.name}; give it an axis")
+            raise ValueError(
+                f"export cannot take None in out_axes for {result.name}; give it an axis"
+            )
         if not rank and alive.varies:
             alive = lanes.negated(lanes.any(lanes.negated(alive)))
         if x.size:
-            x = lanes.where(alive, x, lanes.constant(math.nan if x.dtype.kind == "f" else 0, x.dtype))
+            x = lanes.where(
+                alive, x, lanes.constant(math.nan if x.dtype.kind == "f" else 0, x.dtype)
+            )
         tensor = lanes.spread(x, bool(rank)).tensor
         if rank > 1:
             tensor = reshaped(graph, tensor, joined(graph, self.batch, x.core))
         if result.axis:
-            tensor = graph.add("Transpose", tensor, perm=[*range(1, result.axis + 1), 0, *range(result.axis + 1, len(x.core) + 1)])
+            tensor = graph.add(
+                "Transpose",
+                tensor,
+                perm=[*range(1, result.axis + 1), 0, *range(result.axis + 1, len(x.core) + 1)],
+            )
         output = self.named(result.name, x.dtype)
         graph.scopes[0].nodes.append(helper.make_node("Identity", [tensor.name], [output.name]))
         return declared(output, _placed(_dimensions("batch", rank), type, result.axis or 0))

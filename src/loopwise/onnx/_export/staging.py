@@ -244,7 +244,9 @@ class Stager:
     def failures_so_far(self, lanes: Siblings) -> Column:
         """For each owner, how many of its lanes up to each one have failed."""
         failed = lanes.stacked(lanes.cast(lanes.negated(self.alive), INT32))
-        return failed._replace(tensor=self.graph.add("CumSum", failed.tensor, self.graph.constant(-1)))
+        return failed._replace(
+            tensor=self.graph.add("CumSum", failed.tensor, self.graph.constant(-1))
+        )
 
     def map(self, node: Map, mask: Column, inputs: list[Column]) -> list[Column]:
         """Its elements join the lanes that own them. If those are alike, one stands for all."""
@@ -259,7 +261,9 @@ class Stager:
         ]
         inner = Stager(lanes, node.body, columns, self.is_caught)
         for n in node.summed:
-            inner.state[n] = owners.zeros(Type(FLOAT64, node.outputs[n].type.shape), lanes.has_owners)
+            inner.state[n] = owners.zeros(
+                Type(FLOAT64, node.outputs[n].type.shape), lanes.has_owners
+            )
         running = owners.both(mask, self.alive)
         results = inner.region(
             node.body, lanes.whole(running) if lanes.has_owners else owners.any(running)

@@ -49,8 +49,8 @@ def write(
         values = lanes.reshape(values, [len(part) for part in block])
         if not adds:
             return _spliced(lanes, x, block, values)
-        if x.dtype.kind == "f":
-            return _spliced(lanes, x, block, lanes.apply("Add", _sliced(lanes, x, block), values))
+        if x.dtype.kind == "f":  # an optimiser would drop the `Add` of a tiny constant
+            return _spliced(lanes, x, block, lanes.apply("Sum", _sliced(lanes, x, block), values))
 
     # A slice that leaves something out is one more index, along a further axis of the window.
     slices = [n for n, part in enumerate(key) if part is not None]
@@ -78,8 +78,12 @@ def _scattered(
         none = lanes.spread(lanes.constant(-1), at.varies, x.core[:1])
         numbers = lanes.spread(lanes.iota(at.size), at.varies)
         tensors = none.tensor, at.tensor, numbers.tensor
-        last = none._replace(tensor=graph.add("ScatterElements", *tensors, axis=-1, reduction="max"))
-        is_kept = lanes.reshape(lanes.apply("Less", last, lanes.constant(0), dtype=BOOL), (*last.core, 1))
+        last = none._replace(
+            tensor=graph.add("ScatterElements", *tensors, axis=-1, reduction="max")
+        )
+        is_kept = lanes.reshape(
+            lanes.apply("Less", last, lanes.constant(0), dtype=BOOL), (*last.core, 1)
+        )
         return lanes.where(is_kept, x, read(lanes, values, (None, range(x.core[1])), [last]))
     varies = x.varies or at.varies or values.varies
     x, values = lanes.spread(x, varies), lanes.spread(values, varies)
@@ -132,7 +136,9 @@ def _sliced(lanes: Lanes, x: Column, key: Key) -> Column:
     ]
     if not bounds:
         return x
-    core = tuple(size if part is None else len(part) for part, size in zip(key, x.core, strict=True))
+    core = tuple(
+        size if part is None else len(part) for part, size in zip(key, x.core, strict=True)
+    )
     operands = map(lanes.graph.constant, zip(*bounds, strict=True))
     return Column(lanes.graph.add("Slice", x.tensor, *operands), core, x.varies)
 
