@@ -11,12 +11,26 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+import loopwise as lw
+import loopwise.onnx
 from loopwise._ir.graph import Region, Var
 from loopwise._ir.numpy_namespace import NUMPY
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import PRIMITIVES, Apply
-from loopwise._ir.types import BOOL, COMPUTED, FLOATS, INT64, NUMBERS, STORED, GraphError, Type
+from loopwise._ir.types import (
+    BOOL,
+    COMPUTED,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    NUMBERS,
+    STORED,
+    GraphError,
+    Type,
+)
+from loopwise._trace.builder import emit
+from loopwise._trace.scalars import convert, value_of, wrap
 from loopwise.onnx._export import elementwise
 from loopwise.onnx._export.graphs import IR_VERSION, OPSET, Graph, declared
 from native_graphs import kernel_of
@@ -124,13 +138,9 @@ def faults(primitive, actual, expected, *arguments):
         right = actual == expected
         if actual.dtype.kind == "f":
             if not primitive.exact and primitive not in (op.maximum, op.minimum):
-                size = abs(expected)
-                if primitive in (op.lgamma, op.logaddexp):  # their errors are absolute near zero
-                    size = np.where(
-                        (primitive is op.lgamma) | (np.maximum(arguments[0], arguments[-1]) < 0),
-                        np.maximum(size, 1),
-                        size,
-                    )
+                # Where the terms of these two cancel, their errors are absolute.
+                cancels = primitive is op.logaddexp and np.maximum(*arguments) < 0
+                size = np.maximum(abs(expected), cancels | (primitive is op.lgamma))
                 right |= abs(actual - expected) <= ULPS * np.spacing(size)
             if primitive not in (op.maximum, op.minimum):
                 right &= (np.signbit(actual) == np.signbit(expected)) | (expected != 0)
@@ -288,3 +298,43 @@ def test_matrix_products(dtype):
     for a, b, actual in zip(values[::2], values[1::2], run(build, *values), strict=True):
         expected = (a * (3 * factor)) @ b * (2 * factor)
         np.testing.assert_allclose(actual, expected, rtol=1e-15 * (dtype in FLOATS), strict=True)
+
+
+def derivatives(function, x, y):
+    """The value, its gradient, and that gradient's slope along one direction."""
+
+    @lw.elementwise(backend="numpy")
+    def both(x, y):
+        return lw.jvp(lw.value_and_grad(function, (0, 1)), (x, y), (1.0, 3.0))
+
+    (value, first), (_, second) = both(x, y)
+    return value, np.array(first), np.array(second)
+
+
+SLOPED = {p.name: (p, places) for p, places, _ in uses(FLOAT64) if p.partials and p is not op.cast}
+# Those that work on bits or have a guard at some point. `LOOPWISE_TEST_SAMPLES` asks for all.
+DELICATE = ["copysign", "remainder", "mantissa", "ldexp", "select", "expm1", "log1p", "log2"]
+DELICATE += ["sin", "asinh", "gamma"]
+
+
+@pytest.mark.parametrize("name", SLOPED if "LOOPWISE_TEST_SAMPLES" in os.environ else DELICATE)
+def test_slopes_survive_loading(name):
+    primitive, places = SLOPED[name]
+    points = [0, -0.0, 1e-9, 0.3, -0.7, 1, -1, 2, -2.5, 3, 8, 10, math.pi, -150.5, 705]
+    x, y = (grid.ravel() for grid in np.meshgrid(points, points))
+
+    def build(graph, x, y):
+        given = x, y, x, elementwise.cast(graph, y, INT64), elementwise.apply(graph, op.less, y, x)
+        return [elementwise.apply(graph, primitive, *(given[n] for n in places))]
+
+    def original(x, y):
+        given = value_of(x), value_of(y), value_of(x), convert(y, INT64), value_of(y < x)
+        return wrap(emit(primitive, *map(given.__getitem__, places)))
+
+    _, first, second = derivatives(loopwise.onnx.load(model_of(build, x[0], y[0])), x, y)
+    value, true_first, true_second = derivatives(original, x, y)
+    assert not np.isfinite(first[np.isfinite(value) & np.isinf(true_first)]).any()
+    known = np.isfinite(value) & np.isfinite(true_first)
+    np.testing.assert_allclose(first[known], true_first[known], rtol=1e-11)
+    known = np.isfinite(value) & np.isfinite(true_second)
+    np.testing.assert_allclose(second[known], true_second[known], rtol=1e-9, atol=1e-10)

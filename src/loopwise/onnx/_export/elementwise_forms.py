@@ -199,8 +199,8 @@ def sinh(x: Scalar) -> Scalar:
 
 def cosh(x: Scalar) -> Scalar:
     a = abs(x)
-    half = _half_exp(a)
-    return half + 0.25 / half
+    half, excess = _half_exp(a), expm1(a)  # without the excess, a small slope would cancel
+    return where(a < 1, 1 + 0.5 * excess * excess / (excess + 1), half + 0.25 / half)
 
 
 def asinh(x: Scalar) -> Scalar:
@@ -236,9 +236,10 @@ def _erfc_tail(a: Scalar) -> Scalar:
 
 def gamma(x: Scalar) -> Scalar:
     a = at_most(abs(x), 200.0)  # by then it has overflowed or vanished
-    root = _pow(a, 0.5 * a - 0.25)  # the whole power overflows before gamma does
-    rest = root * _exp(-a) * _exp(LOG_SQRT_TWO_PI + stirling_remainder(a))
-    result = where(x < 0, 1 / (_sin_pi_over_pi(x) * a * rest) / root, rest * root)
+    side = copysign(cast(1, float64), x)  # reflection turns each factor over
+    root = _pow(a, side * (0.5 * a - 0.25))  # the whole power overflows before gamma does
+    rest = _exp(-side * a) * _exp(side * (LOG_SQRT_TWO_PI + stirling_remainder(a)))
+    result = rest / where(x < 0, _sin_pi_over_pi(x) * a, 1.0) * root * root
     result = where(a < 0.5, 1 / reciprocal_gamma(x), result)
     whole = x == floor(x)
     listed = whole & (x > 0) & (x <= len(FACTORIALS))
