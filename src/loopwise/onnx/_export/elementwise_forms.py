@@ -9,7 +9,6 @@ and `fma` rounds twice. The elementary functions get only float64.
 import math
 
 from loopwise._ir.ops import primitives as op
-from loopwise._ir.types import FLOAT16
 from loopwise._math import floats
 from loopwise._math.arithmetic import needs_correction
 from loopwise._math.coefficients import ERFC_CENTRE, ERFC_UNDERFLOW, SCALED_ERFC
@@ -27,7 +26,6 @@ from loopwise._math.inverse_trigonometric import arctangent
 from loopwise._math.polynomial import polynomial
 from loopwise._math.toolkit import (
     Scalar,
-    bitcast,
     cast,
     copysign,
     direct,
@@ -99,7 +97,7 @@ def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
 
 def nearest_half(x: Scalar) -> Scalar:
     """The nearest float16, in the dtype of `x`."""
-    return _with_slopes_of(x, cast(bitcast(floats.narrow_to_half(x), FLOAT16), x.dtype))
+    return _with_slopes_of(x, cast(floats.widen_half(floats.narrow_to_half(x)), x.dtype))
 
 
 def exp2(x: Scalar) -> Scalar:
