@@ -4,6 +4,7 @@ python -m tests.onnx_bridge.nodes [--backend B] [--write] [PATTERN...]
 """
 
 import argparse
+import functools
 import importlib
 import os
 import pickle
@@ -49,6 +50,7 @@ def _plain(value):
     return None if value is None else np.asarray(value)
 
 
+@functools.cache
 def built(*modules):
     """The cases of these of onnx's modules, or else all. Importing a module builds its own."""
     from onnx.backend.test.case import node

@@ -130,7 +130,7 @@ class Function(StandIn):
     def _variant(self, settings: frozenset[Any], receiver: tuple[Any, ...]) -> "Function":
         if not is_in_dynamo() and ACTIVE.get():
             current().outside.pin(self)  # the copy's own attributes are not watched
-        variant = object.__new__(Function)
+        variant = object.__new__(type(self))
         vars(variant).update(vars(self), _settings=settings, _receiver=receiver)
         variant._original = self._original or self
         if not is_in_dynamo():  # which cannot bind a method

@@ -211,6 +211,10 @@ class Outside:
             hidden = self._hide(
                 value, place, type_, weak=found.weak and not found.shape, is_numpy=False
             )
+            if place.path in self._session.pinned and (frozen := _values_of(value)) is not None:
+                self._session.heap.record(frozen).is_outside = True
+                is_same = guards.same_array(frozen)
+                return frozen, lambda x, _: describe(x) == found and is_same(_values_of(x), [])
             return hidden, lambda value, _: describe(value) == found
         if is_scalar(value) and self._is_variable(value, place):
             kind = kind_of(value)
@@ -275,6 +279,14 @@ def _has_own_protocol(value: Any) -> bool:
     """Whether hashing, comparing or converting a value runs the user's code."""
     methods = (getattr(type(value), name, None) for name in ("__hash__", "__eq__", "__index__"))
     return any(isinstance(f, FunctionType) and owner_of(f) is Owner.USER for f in methods)
+
+
+def _values_of(array: Any) -> Any:
+    """Another library's array as NumPy's; `None` if that library is tracing or recording it."""
+    try:
+        return np.asarray(array).copy()
+    except (TypeError, RuntimeError):
+        return None
 
 
 def _dtype(number: Any) -> DType:

@@ -1,6 +1,7 @@
 """A model as a compiled function."""
 
 import dataclasses
+import functools
 import os
 from collections import ChainMap
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from loopwise._api.results import localised
 from loopwise._backends import python
 from loopwise._errors import Location
 from loopwise._ir.graph import Value
+from loopwise._ir.types import Type
 from loopwise._syntax.objects import StandIn
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
@@ -62,10 +64,17 @@ def load(path_or_model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> "Lo
 class LoadedFunction(Function):
     def __init__(self, model: "_Model") -> None:
         super().__init__(model, shared=model.shared, _cores=Whole())
-        self.weights = model.weights
+        self._model = model
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedFunction, (self._py_func,)
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The float initializers, by their names in the model. Later calls see changes to it."""
+        return self._model.weights
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._original or self._derived_from:
+            return super().__reduce__()
+        return LoadedFunction, (self._model,)
 
 
 class _Model(StandIn):
@@ -77,7 +86,6 @@ class _Model(StandIn):
             proto, reader = versions.converted(proto, outdated), Reader()
             graph = reader.model(proto)
         require_supported(reader.standard)
-        self._proto = proto
         self._inputs = declared_inputs(
             x for x in proto.graph.input if x.name not in graph.constants
         )
@@ -87,9 +95,13 @@ class _Model(StandIn):
             for name, x in graph.constants.items()
             if x.dtype.kind == "f" and name not in fixed
         }
-        self._forms = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
+        self._forms = {name: Type(x.dtype, x.shape) for name, x in self.weights.items()}
         constants = {name: x for name, x in graph.constants.items() if name not in self.weights}
         self._graph = dataclasses.replace(graph, constants=constants)
+        for n in reversed(range(len(proto.graph.initializer))):
+            if proto.graph.initializer[n].name in self.weights:
+                del proto.graph.initializer[n]
+        self._without_weights = proto.SerializeToString()
         # A shared argument is a hidden one, which can be pinned if it turns out to decide a shape.
         direct = static_names(graph, through_nodes=False, memo={})
         self.shared = [
@@ -104,12 +116,16 @@ class _Model(StandIn):
         self.__signature__ = Signature([*parameters, weights])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._proto.SerializeToString(), self.weights)
+        return _restored, (self._without_weights, self._forms, self.weights)
+
+    @functools.cached_property
+    def _on_numpy(self) -> Function:
+        return LoadedFunction(self).with_options(backend="numpy")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not ACTIVE.get():  # the python backend, for which a model has no code to show
             with python.suspended():
-                return LoadedFunction(self).with_options(backend="numpy")(*args, **kwargs)
+                return self._on_numpy(*args, **kwargs)
         session = current()
         session.outside.pin(self)
         if session.position is None and not session.origin.line:
@@ -159,8 +175,11 @@ def _held(tree: Any) -> list[Value]:
     return [value for x in leaves if isinstance(x, Traced | TracedArray) for value in x.blamed]
 
 
-def _restored(data: bytes, weights: dict[str, Any]) -> _Model:
-    proto = read_model(data)[0]
+def _restored(data: bytes, forms: Mapping[str, Type], weights: dict[str, Any]) -> _Model:
+    proto = onnx.ModelProto.FromString(data)
+    for name, form in forms.items():
+        blank = np.zeros(form.sizes, form.dtype)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(blank, name))
     model = _Model(proto, Reader(proto.functions))
-    model.weights.update(weights)
+    model.weights = weights
     return model
