@@ -4,7 +4,7 @@ BIN = .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chart fuzz fuzz-dask models distilgpt2 accuracy conformance torch-coverage
+.PHONY: demo test lint bench chart fuzz fuzz-dask models distilgpt2 accuracy conformance torch-coverage onnx-coverage
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -51,6 +51,10 @@ conformance: .venv/installed-test
 # Runs all of PyTorch's operator samples, and writes the counts into the manual.
 torch-coverage: .venv/installed-test
 	$(BIN)/python -m tests.torch_bridge.opinfo --write
+
+# Runs all of ONNX's node cases, and writes the figure into the manual.
+onnx-coverage: .venv/installed-test
+	$(BIN)/python -m tests.onnx_bridge.nodes --write
 
 # The demo's environment holds the required dependencies and nothing else.
 .venv-demo/installed: pyproject.toml

@@ -20,7 +20,7 @@ def with_nodes(nodes, functions="", opset=20):
 def test_every_truncation():
     data = with_nodes("y = own.f(x)", f"{HEADER} f (a) => (b) {{ b = Neg(a) }}").SerializeToString()
     for length in range(len(data)):
-        with pytest.raises((ValueError, NotImplementedError), match="truncated|opset"):
+        with pytest.raises((ValueError, NotImplementedError), match=r"truncated|opset"):
             load(data[:length])
 
 

@@ -119,7 +119,8 @@ def test_branches_of_different_shapes_need_a_known_condition():
 
 
 def test_scan_with_axes_and_directions(backend):
-    graph = """(double[2] s, double[2,3] a, double[3,2] b) => (double[2] t, double[] u, double[] v) {
+    graph = """(double[2] s, double[2,3] a, double[3,2] b)
+        => (double[2] t, double[] u, double[] v) {
         t, u, v = Scan(s, a, b) <num_scan_inputs = 2,
             scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
             scan_output_axes = [0, -1], scan_output_directions = [1, 0],

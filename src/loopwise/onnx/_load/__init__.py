@@ -21,7 +21,7 @@ from loopwise._ir.types import Type
 from loopwise._syntax.objects import StandIn
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
-from loopwise._trace.scalars import Traced
+from loopwise._trace.scalars import blame
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import shape_of
 from loopwise._trees import flatten
@@ -134,15 +134,15 @@ class _Model(StandIn):
         given = [localised(bound[each.name]) for each in self._inputs]
         for each, x in zip(self._inputs, given, strict=True):
             if each.name in self.shared:
-                session.outside.may_pin(_held(x))
+                session.outside.may_pin(blame(x))
         values = [each.taken(x) for each, x in zip(self._inputs, given, strict=True)]
-        weights = self._weights(localised(bound.get("weights")))
+        weights = self._weights(replaced := localised(bound.get("weights")))
         interpreter = Interpreter()
 
         def run(*inputs: Any) -> list[Any]:
             return interpreter.run(self._graph, ChainMap(weights), {}, *inputs)
 
-        with starting_from(_held([given, bound.get("weights")])):
+        with starting_from(blame(*flatten([given, replaced])[0])):
             outputs = on_any_rows(run, self._inputs, values)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -156,7 +156,7 @@ class _Model(StandIn):
             if name in given:
                 x = given[name]
             else:
-                outside.may_pin(_held(x := outside.read(self, _weight, name)))
+                outside.may_pin(blame(x := outside.read(self, _weight, name)))
             weights[name] = x = as_tensor(x, dtype, f"the weight {name!r}")
             if shape_of(x) != shape:
                 raise MismatchError(f"the weight {name!r} has the shape {shape}, not {shape_of(x)}")
@@ -167,12 +167,6 @@ def _weight(model: _Model, name: str) -> Any:
     """As a number, a scalar is compiled in until it is seen to change."""
     x = model.weights[name]
     return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
-
-
-def _held(tree: Any) -> list[Value]:
-    """The graph values behind the traced leaves of a tree."""
-    leaves = flatten(tree)[0]
-    return [value for x in leaves if isinstance(x, Traced | TracedArray) for value in x.blamed]
 
 
 def _restored(data: bytes, forms: Mapping[str, Type], weights: dict[str, Any]) -> _Model:

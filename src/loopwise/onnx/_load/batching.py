@@ -35,7 +35,7 @@ def on_any_rows(
         return run(*values)
     try:
         batch = np.broadcast_shapes(*batches.values())
-        (rows,) = sizes - {None} or {max(math.prod(batch), 1)}
+        (rows,) = {size for size in sizes if size} or {max(math.prod(batch), 1)}
     except ValueError:
         raise MismatchError("; ".join(facts), "These do not make one batch.") from None
 

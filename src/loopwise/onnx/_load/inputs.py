@@ -72,7 +72,8 @@ def as_tensor(x: Any, dtype: DType, subject: str) -> Any:
 
 
 def declared_inputs(protos: Iterable[onnx.ValueInfoProto]) -> list[Input]:
-    inputs, taken = [], {"self", "weights"}
+    inputs: list[Input] = []
+    taken = {"self", "weights"}
     for proto in protos:
         # Other letters could be changed by the normalising that Python does to names in source.
         stem = re.sub(r"\W", "_", str(proto.name), flags=re.ASCII)

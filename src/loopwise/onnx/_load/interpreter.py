@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 
 from loopwise._errors import TraceError
 from loopwise._syntax.session import current
+from loopwise._trace.scalars import blame
 from loopwise._trace.values import from_graph, graph_value, kind_of_any, shape_of
 from loopwise.onnx._load.graphs import Attribute, Graph, Node, Reader, require_supported
 from loopwise.onnx._operators.constants import required
@@ -53,8 +54,8 @@ class Interpreter:
             return x
         if id(x) not in self._hidden:
             outside = current().outside
-            self._hidden[id(x)] = x, outside.constant(x)
-            outside.may_pin(outside.hidden[-1:] if self._hidden[id(x)][1] is not x else [])
+            self._hidden[id(x)] = x, (hidden := outside.constant(x))  # `x` keeps its id in use
+            outside.may_pin(blame(hidden))
         return self._hidden[id(x)][1]
 
     def _node(self, node: Node, scope: Scope, outer: Attributes) -> Sequence[Any]:
@@ -67,7 +68,7 @@ class Interpreter:
                 attributes[name] = outer[reference]
         if isinstance(node.callee, Graph):
             return self._call(node.callee, inputs, attributes)
-        results = NotImplemented
+        results: Any = NotImplemented
         if not node.callee.domain and (entry := TABLE.get(node.op)):
             values = {
                 name: functools.partial(self.run, x, scope, outer) if isinstance(x, Graph) else x
@@ -80,7 +81,7 @@ class Interpreter:
         results = results if isinstance(results, tuple) else (results,)
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(results)} outputs, not {len(node.outputs)}")
-        return results
+        return list(results)
 
     def _call(self, function: Graph, inputs: list[Any], attributes: Attributes) -> list[Any]:
         padded = [*inputs, *[None] * len(function.inputs)][: len(function.inputs)]
@@ -118,7 +119,8 @@ def _apply(
             raise UnsupportedError(f"the attribute {name} is not supported")
     named = {**defaults, **attributes, "version": schema.since_version}
     named["outputs"] = len(node.outputs)
-    args, kwargs, remaining = [], {}, list(inputs)
+    args: list[Any] = []
+    kwargs, remaining = {}, list(inputs)
     for name, parameter in entry.parameters.items():
         if parameter.kind is Parameter.VAR_POSITIONAL:
             args += map(_traced, remaining)

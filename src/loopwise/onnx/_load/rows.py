@@ -234,7 +234,9 @@ class _Cutter:
         values += [] if is_read else [self._aligned(inputs[1], in_window, rank)]
         for cut in indices:
             is_among = in_window.axis < leading
-            values.append(self._aligned(cut, in_window, leading) if is_among else self.at(cut, None))
+            values.append(
+                self._aligned(cut, in_window, leading) if is_among else self.at(cut, None)
+            )
         output = current().append(replace(node, inputs=values, params={"key": tuple(key)}))[0]
         return _Cut(output, in_window if is_read else place)
 
