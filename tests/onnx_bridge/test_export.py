@@ -96,7 +96,10 @@ def test_batches_broadcast_at_every_size():
 
 def test_vmap_keeps_its_axes():
     def products(v, scale, w):
-        return v[:, None] * w * scale, scale + 1
+        above = 0.0
+        while above <= scale:
+            above += 1
+        return v[:, None] * w * scale, above
 
     mapped = lw.vmap(products, (1, None, 0), (-1, None))
     model = export(mapped, np.ones((2, 1)), 2.0, np.ones((1, 3)))
@@ -112,6 +115,11 @@ def test_vmap_keeps_its_axes():
         run(np.ones((2, 4)), 4.0, np.ones((1, 3)))
     with pytest.raises(lw.TraceError, match="None in out_axes"):
         export(lw.vmap(lambda x: x, 0, None), np.ones(2))
+
+
+def test_attempt_tells_a_failure_from_a_zero():
+    run = exported(lw.elementwise(lambda i: [0, 5][i]).attempt, [0])
+    assert [each.tolist() for each in run([0, 1, 2])] == [[0, 5, 0], [True, True, False]]
 
 
 def test_plain_functions_have_the_shapes_of_their_examples():

@@ -1,7 +1,7 @@
 """`vmap`."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from loopwise._api.maps import as_array, emit_map
 from loopwise._api.results import checked, localised, private
 from loopwise._api.wrappers import Wrapper, apply_outside, run_like
 from loopwise._backends import python
+from loopwise._ir.flow import independent_nodes
 from loopwise._ir.graph import Region, Value
 from loopwise._ir.ops.structured import Call
 from loopwise._syntax import calls
@@ -227,21 +228,13 @@ def _unmapped(name: str, path: str, element: Region, result: Value) -> Value:
     """Work out, once, a result that must not depend on the element."""
     closed = Region(element.params, element.nodes, [result]).closed()
     region, count = tidy(closed), len(element.params)
-    varying: set[Value] = set(region.params[:count])
-
-    def fixed_nodes() -> Iterator[Any]:
-        for node in region.nodes:
-            if varying.isdisjoint(Region([], [node], []).uses()):
-                yield node
-            else:
-                varying.update(node.outputs)
-
-    body = Region(region.params[count:], list(fixed_nodes()), region.results)
-    if body.results[0] in varying:
+    nodes = independent_nodes(region, region.params[:count], region.results[0])
+    if nodes is None:
         raise mismatch(
             f"vmap has None in out_axes for {path}, but {name} computes it from a mapped argument",
             "Give it an axis.",
         )
+    body = Region(region.params[count:], nodes, region.results)
     return current().append(Call(inputs=closed.params[count:], name=name, body=body))[0]
 
 

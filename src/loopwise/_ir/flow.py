@@ -51,6 +51,17 @@ def closure(start: Iterable[T], edges: Iterable[tuple[T, T]]) -> set[T]:
     return found
 
 
+def independent_nodes(region: Region, params: Iterable[Value], result: Value) -> list[Node] | None:
+    """Those that none of these parameters reach; `None` if they do reach the result."""
+    reached, nodes = set(params), []
+    for node in region.nodes:
+        if reached.isdisjoint(Region([], [node], []).uses()):
+            nodes.append(node)
+        else:
+            reached.update(node.outputs)
+    return None if result in reached else nodes
+
+
 def cost(nodes: Iterable[Node]) -> int:
     """A rough price for some nodes, with one trip of each loop and both arms of each branch."""
     return sum(map(_cost, nodes))

@@ -66,9 +66,11 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
         function = function.func
     if isinstance(function, vmap.Mapped):
         return _mapped(function, given)
+    if attempts := getattr(function, "__func__", None) is Function.attempt:
+        function = function.__self__
     if not isinstance(function, Function):
         function = _as_jit(function)
-    trace, arguments, found = _trace(function, given.args, given.kwargs)
+    trace, arguments, found = _trace(function, given.args, given.kwargs, attempts)
     parameters, skipped = arguments.parameters, len(function._receiver)
     operands = []
     for path, value, order in found:
@@ -139,10 +141,10 @@ def _parameter_at(function: Any, slot: int | str) -> Path:
 
 
 def _trace(
-    function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Function, args: Sequence[Any], kwargs: Mapping[str, Any], attempts: bool = False
 ) -> tuple[Trace, Arguments, list[tuple[Path, Any, tuple[int, ...] | None]]]:
     """With each input's path and value, and for a part of an argument its order among those."""
-    arguments, out, request = function._prepare(args, dict(kwargs), reports_success=False)
+    arguments, out, request = function._prepare(args, dict(kwargs), reports_success=attempts)
     if out:
         raise TypeError("a model makes its own results, so export takes no 'out'")
     trace, values = function._find(arguments, request)
@@ -162,6 +164,10 @@ def _trace(
             path = (holder.__code__.co_freevars[key],)
         elif not parent and fetch is not guards.constant and key < len(roots):
             leaf, path = roots[key]
+        elif isinstance(holder, functools.partial) and key in ("args", "keywords"):
+            path = (holder,) if key == "args" else ()  # named after the parameters that they fill
+        elif path and isinstance(path[0], functools.partial) and isinstance(key, int):
+            path = _parameter_at(path[0].func, key)
         elif parent and isinstance(key, str | int):
             path = (*path, _key(type(holder), key))
         steps.append((guards.fetched(fetch, key, holder), path, leaf))

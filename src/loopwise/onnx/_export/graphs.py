@@ -19,7 +19,7 @@ class Tensor(NamedTuple):
 
 
 def element_type(dtype: DType) -> int:
-    return helper.np_dtype_to_tensor_dtype(dtype)
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
 def declared(x: Tensor, shape: Sequence[int | str | None] | None = None) -> ValueInfoProto:

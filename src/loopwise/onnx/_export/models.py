@@ -8,6 +8,8 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 
 import loopwise
 from loopwise._backends.outer_products import with_outer_products
+from loopwise._ir.flow import independent_nodes
+from loopwise._ir.graph import Region
 from loopwise._ir.types import BOOL, INT64, DType, Type
 from loopwise._transforms.routines import delegated
 from loopwise.onnx._export import arrays
@@ -28,10 +30,31 @@ def model_of(call: Call) -> ModelProto:
     variant = call.kernel.variant([x.varies + len(x.core) for x in columns])
     body = with_outer_products(variant.node).body
     body = delegated(body, arrays.emitter_of)
-    stager = Stager(frame.lanes, body, [columns[n] for n in variant.order])
+    inputs = [columns[n] for n in variant.order]
+    stager = Stager(frame.lanes, body, inputs)
     results = stager.region(body, frame.lanes.true)
+    for n, result in enumerate(call.results):
+        if result.axis is None:
+            results[n] = _unmapped(frame.graph, body, inputs, n, result.name)
     pairs = zip(call.results, results, strict=True)
     return frame.finish([frame.output(result, x, stager.alive) for result, x in pairs])
+
+
+def _unmapped(graph: Graph, body: Region, inputs: Sequence[Column], n: int, name: str) -> Column:
+    """A result that `vmap` gives once. It has a value even when there are no elements."""
+    mapped = [param for param, x in zip(body.params, inputs, strict=True) if x.varies]
+    nodes = independent_nodes(body, mapped, body.results[n])
+    if nodes is None:
+        raise ValueError(f"export cannot take None in out_axes for {name}; give it an axis")
+    lanes, region = Lanes(graph, None), Region(body.params, nodes, [body.results[n]])
+    stager = Stager(lanes, region, inputs)
+    (x,) = stager.region(region, lanes.true)
+    return _unless_failed(lanes, x, stager.alive)
+
+
+def _unless_failed(lanes: Lanes, x: Column, alive: Column) -> Column:
+    if_failed = lanes.constant(math.nan if x.dtype.kind == "f" else 0, x.dtype)
+    return lanes.where(alive, x, if_failed) if x.size else x
 
 
 class _Frame:
@@ -100,17 +123,9 @@ class _Frame:
     def output(self, result: Result, x: Column, alive: Column) -> ValueInfoProto:
         graph, lanes, type = self.graph, self.lanes, Type(x.dtype, x.core)
         rank = 0 if result.axis is None else self.rank
-        if not rank and x.varies:
-            raise ValueError(
-                f"export cannot take None in out_axes for {result.name}; give it an axis"
-            )
-        if not rank and alive.varies:
+        if result.axis is None:
             alive = lanes.negated(lanes.any(lanes.negated(alive)))
-        if x.size:
-            x = lanes.where(
-                alive, x, lanes.constant(math.nan if x.dtype.kind == "f" else 0, x.dtype)
-            )
-        tensor = lanes.spread(x, bool(rank)).tensor
+        tensor = lanes.spread(_unless_failed(lanes, x, alive), bool(rank)).tensor
         if rank > 1:
             tensor = reshaped(graph, tensor, joined(graph, self.batch, x.core))
         if result.axis:

@@ -5,6 +5,7 @@ The indexed axes are brought first and made one, so that an index picks a *row*.
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from loopwise.onnx._export.columns import Column, Lanes, reshaped
 from loopwise.onnx._export.graphs import Tensor
 
 _BEFORE_THE_START = -(2**63)
+
+Block: TypeAlias = tuple[range, ...]
 
 
 def read(lanes: Lanes, x: Column, key: Key, indices: Sequence[Column]) -> Column:
@@ -111,6 +114,7 @@ def _in_merged(lanes: Lanes, at: Column, x: Column) -> Column:
 
 
 def _rows(lanes: Lanes, indices: Sequence[Column], sizes: Sequence[int]) -> Column:
+    """Clamped, since ONNX stops the whole run at an index that is out of range."""
     rows = None
     for index, size in zip(indices, sizes, strict=True):
         if (known := lanes.graph.constants.get(index.tensor)) is not None:
@@ -143,7 +147,7 @@ def _sliced(lanes: Lanes, x: Column, key: Key) -> Column:
     return Column(lanes.graph.add("Slice", x.tensor, *operands), core, x.varies)
 
 
-def _as_block(lanes: Lanes, core: Shape, key: Key, indices: Sequence[Column]) -> list[range] | None:
+def _as_block(lanes: Lanes, core: Shape, key: Key, indices: Sequence[Column]) -> Block | None:
     """The window as ascending slices with no gaps, if it is one that is known beforehand."""
     block, remaining = [], iter(indices)
     for part, size in zip(key, core, strict=True):
@@ -155,10 +159,10 @@ def _as_block(lanes: Lanes, core: Shape, key: Key, indices: Sequence[Column]) ->
         if part.step != 1 and len(part) > 1:
             return None
         block.append(range(part[0], part[-1] + 1))
-    return block
+    return tuple(block)
 
 
-def _spliced(lanes: Lanes, x: Column, block: Sequence[range], values: Column) -> Column:
+def _spliced(lanes: Lanes, x: Column, block: Block, values: Column) -> Column:
     everything = whole(x.core)
     axis = next((n for n, part in enumerate(block) if part != everything[n]), None)
     if axis is None:
@@ -168,7 +172,7 @@ def _spliced(lanes: Lanes, x: Column, block: Sequence[range], values: Column) ->
         return _sliced(lanes, x, (*everything[:axis], part, *everything[axis + 1 :]))
 
     part = block[axis]
-    inner = [*block[:axis], range(len(part)), *block[axis + 1 :]]
+    inner = (*block[:axis], range(len(part)), *block[axis + 1 :])
     before, after = range(part.start), range(part.stop, x.core[axis])
     parts = [_spliced(lanes, along(part), inner, values)]
     return lanes.concat([along(before)] * bool(before) + parts + [along(after)] * bool(after), axis)
