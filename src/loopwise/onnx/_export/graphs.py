@@ -40,6 +40,8 @@ class Graph:
     def __init__(self) -> None:
         self.scopes = [Scope()]
         self.constants: dict[Tensor, Any] = {}  # their values
+        self.settled: set[Tensor] = set()  # what a runtime can compute before any input comes
+        self.numbers: set[Tensor] = set()  # those of them that are known to have one entry
         self._by_bits: dict[Any, Tensor] = {}
         self._numbers = itertools.count()
 
@@ -53,6 +55,7 @@ class Graph:
         if key not in self._by_bits:
             self._by_bits[key] = self.fresh(array.dtype)
             self.constants[self._by_bits[key]] = array
+            self.settled.add(self._by_bits[key])
         return self._by_bits[key]
 
     def add(
@@ -75,6 +78,8 @@ class Graph:
         names = ["" if x is None else x.name for x in inputs]
         node = helper.make_node(op, names, [x.name for x in outputs], **attributes)
         self.scopes[-1].nodes.append(node)
+        if op != "Loop" and all(x is None or x in self.settled for x in inputs):
+            self.settled.update(outputs)
         return outputs
 
     @contextmanager

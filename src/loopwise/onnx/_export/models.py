@@ -68,6 +68,7 @@ class _Frame:
         order = sorted(range(len(self.types)), key=lambda n: call.operands[n].place or (math.inf,))
         self.tensors = {n: self.named(call.operands[n].name, self.types[n].dtype) for n in order}
         self.inputs = [self.declaration(n) for n in order if call.operands[n].place]
+        self.graph.settled.update(self.tensors[n] for n in order if not call.operands[n].place)
         self.batch = self.batch_shape()
         count = self.graph.add("ReduceProd", self.batch) if self.rank > 1 else self.batch
         self.lanes = Lanes(self.graph, count if self.rank else None)
