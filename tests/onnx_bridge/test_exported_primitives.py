@@ -204,6 +204,21 @@ def test_constant_operands_are_not_optimised_into_something_else(dtype):
     assert not found, "\n".join(found)
 
 
+def test_weights_that_are_nearly_neutral_are_not_optimised_away():
+    weights, alone = np.array([1 + 1e-12, -1 - 1e-12, 1e-60]), np.array(1 + 1e-11)
+
+    @lw.elementwise(backend="numpy")
+    def f(x):
+        one, minus_one, zero = weights
+        y = 2 * x
+        results = y * one, minus_one * y, y / one, one / y, y - zero, one * minus_one, y * alone
+        return [x * result for result in results]
+
+    x = np.array([1e-70, 3.0, 0.7])
+    session = onnxruntime.InferenceSession(loopwise.onnx.export(f, x).SerializeToString())
+    np.testing.assert_array_equal(session.run(None, {"x": x}), f(x))
+
+
 def test_selection_keeps_negative_zero_however_it_broadcasts():
     shapes = (), (2,), (2, 1)
     flags = [np.array(True), np.array(False), np.array([True, False]), np.array([[True], [False]])]

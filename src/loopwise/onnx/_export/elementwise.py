@@ -27,6 +27,8 @@ Emitter = Callable[..., Tensor]  # (graph, *inputs, **params)
 
 
 def emit(graph: Graph, node: Apply, inputs: Sequence[Tensor]) -> Tensor:
+    pairs = zip(node.inputs, inputs, strict=True)
+    graph.numbers.update(x for value, x in pairs if value.type.size == 1 and x in graph.settled)
     if node.fast_math and node.primitive is op.fma:
         return _unfused(graph, *inputs)
     return apply(graph, node.primitive, *inputs, **node.params)
@@ -83,9 +85,12 @@ def _inline(graph: Graph, region: Region, inputs: Sequence[Tensor]) -> Tensor:
         )
         operands = [*map(tensor, node.inputs)]
         if emitter is None:
-            known[node.outputs[0]] = apply(graph, node.primitive, *operands, **node.params)
+            result = apply(graph, node.primitive, *operands, **node.params)
         else:
-            known[node.outputs[0]] = emitter(graph, *operands)
+            result = emitter(graph, *operands)
+        if all(x in graph.numbers or ops.number(graph, x) is not None for x in operands):
+            graph.numbers.add(result)
+        known[node.outputs[0]] = result
     return tensor(region.results[0])
 
 

@@ -67,11 +67,24 @@ def where(graph: Graph, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return graph.add("Mul", plain(negation(graph, condition), one, a), plain(condition, one, b))
 
 
-def _looks_like(graph: Graph, x: Tensor, neutral: int) -> bool:
+def _may_look_like(graph: Graph, x: Tensor, neutral: int) -> bool:
     """An optimiser drops `+ 0` and `* 1`, which it recognises after rounding to float32."""
+    if x.dtype.kind != "f":
+        return False
     value = number(graph, x)
     with np.errstate(all="ignore"):
-        return x.dtype.kind == "f" and value is not None and bool(np.float32(value) == neutral)
+        return x in graph.numbers if value is None else bool(np.float32(value) == neutral)
+
+
+def _disguised(graph: Graph, x: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    """Two with the same product and quotient, of which the optimiser will not take `x` for 1."""
+    if other in graph.settled:  # then all is folded before it looks
+        return graph.add("Neg", x), graph.add("Neg", other)
+    if number(graph, x) is not None:
+        return negative(graph, x), negative(graph, other)
+    sign = negative(graph, unit(graph, x))
+    below_zero = graph.add("Mul", negative(graph, x), unit(graph, x))
+    return below_zero, graph.add("Mul", other, sign)
 
 
 def negative(graph: Graph, x: Tensor) -> Tensor:
@@ -83,27 +96,30 @@ def negative(graph: Graph, x: Tensor) -> Tensor:
 
 
 def add(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
-    return graph.add("Sum" if _looks_like(graph, a, 0) or _looks_like(graph, b, 0) else "Add", a, b)
+    is_at_risk = _may_look_like(graph, a, 0) or _may_look_like(graph, b, 0)
+    return graph.add("Sum" if is_at_risk else "Add", a, b)
 
 
 def subtract(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
-    if _looks_like(graph, b, 0):
-        return add(graph, a, negative(graph, b))
+    if _may_look_like(graph, b, 0):
+        return graph.add("Sum", a, negative(graph, b))
     return graph.add("Sub", a, b)
 
 
 def multiply(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     for x, factor in (a, b), (b, a):
-        if _looks_like(graph, factor, 1) and number(graph, factor) != 1:
-            return graph.add("Mul", negative(graph, x), negative(graph, factor))
+        if _may_look_like(graph, factor, 1) and number(graph, factor) != 1:
+            return graph.add("Mul", *_disguised(graph, factor, x))
     return graph.add("Mul", a, b)
 
 
 def divide(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     if number(graph, a) == 1 and graph.constants[a].ndim == 0:
         return graph.add("Reciprocal", b)  # an optimiser would make `1 / b * c` into `c / b`
-    if _looks_like(graph, a, 1) or _looks_like(graph, b, 1):
-        a, b = negative(graph, a), negative(graph, b)
+    if _may_look_like(graph, b, 1):
+        b, a = _disguised(graph, b, a)
+    elif _may_look_like(graph, a, 1):
+        a, b = _disguised(graph, a, b)
     return graph.add("Div", a, b)
 
 
