@@ -23,6 +23,12 @@ def test_entries_of_a_small_array_share_a_function():
     assert compiled.explain(x).llvm.count("@llvm.fma") < 300
 
 
+def test_a_reduction_over_many_short_axes_is_not_spelled_out():
+    x, total = RANDOM.integers(-99, 99, (3, 5, 6, 5, 3, 4)), lw.jit(lambda x: x.sum())
+    assert total(x) == x.sum()
+    assert total.explain(x).llvm.count(" load ") < x.size // 10
+
+
 def test_shared_functions_keep_the_order_of_failures():
     @lw.blockwise("(n)->(n)")
     def f(x):

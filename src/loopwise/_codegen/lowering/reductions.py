@@ -29,6 +29,7 @@ _BLOCK = 64  # the terms that each partial result takes at a time
 _FEWEST_BLOCKS = 32  # or else one, lest much be left over to be done without lanes
 _SHORT = 8  # so few terms are spelled out
 _SHORT_IN_A_LOOP = 16  # and so few cheap ones, within the loop over the results
+_MOST_SPELLED = 512  # terms of a reduction over several short axes
 _FEW_RESULTS = 8  # too few to have the lanes
 
 
@@ -37,10 +38,14 @@ def reduction(scope: Scope, node: Apply) -> Array:
     (output,), pending = node.outputs, list(node.params["axes"])
     if not node.inputs[0].type.size:
         return forms.filled(Constant(0, x.dtype), output.type.sizes)
+    # A small result is spelled out, and with it every term of the formulas that lead to it.
+    is_spelled_out = scope.is_small(output.type.sizes) and node.inputs[0].type.size > _MOST_SPELLED
     while pending:
         axis = max(reversed(pending), key=x.shape.__getitem__)
         pending = [other - (other > axis) for other in pending if other != axis]
         x = reduce_axis(scope, operation, x, axis, None if pending else output, node.inputs)
+        if pending and is_spelled_out and isinstance(x, Formula):
+            x = scope.stored(x)
     return x
 
 

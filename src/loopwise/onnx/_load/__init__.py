@@ -16,13 +16,11 @@ from loopwise._api.function import Function
 from loopwise._api.results import localised
 from loopwise._backends import python
 from loopwise._errors import Location
-from loopwise._ir.graph import Value
 from loopwise._ir.types import Type
 from loopwise._syntax.objects import StandIn
 from loopwise._syntax.session import current
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.scalars import blame
-from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import shape_of
 from loopwise._trees import flatten
 from loopwise.onnx._load import versions
