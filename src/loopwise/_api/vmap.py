@@ -76,7 +76,7 @@ def _checked_axis(option: str, part: _Part) -> int:
     return part.axis % len(shape)
 
 
-def _inputs(
+def mapped_inputs(
     in_axes: Any, args: Any, kwargs: Any, to_array: Callable[[Any], Any]
 ) -> tuple[list[_Part], Callable[[Sequence[Any]], Any], int]:
     """The parts of a call, what makes `(args, kwargs)` of as many others, and the mapped size."""
@@ -137,7 +137,7 @@ class Mapped(Wrapper):
 
 def _outside(function: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Any:
     """The mapped axis is the kernel's batch."""
-    parts, rebuild, _ = _inputs(in_axes, args, kwargs, _listed)
+    parts, rebuild, _ = mapped_inputs(in_axes, args, kwargs, _listed)
     mapped = [None if axis is None else _moved(x, axis, 0) for _, x, axis in parts]
     whole = [x if axis is None else None for _, x, axis in parts]
     result = run_like(function, _ELEMENT.__get__(function))(*rebuild(mapped), whole=rebuild(whole))
@@ -191,7 +191,7 @@ def _inside(
     function: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Mapping[str, Any]
 ) -> Any:
     name = getattr(function, "__name__", "the function")
-    parts, rebuild, size = _inputs(in_axes, args, kwargs, as_array)
+    parts, rebuild, size = mapped_inputs(in_axes, args, kwargs, as_array)
     inputs = [
         shaping.move_axis(graph_value(x), axis, 0) for _, x, axis in parts if axis is not None
     ]

@@ -1,0 +1,319 @@
+"""A call of a function that JAX or torch runs and differentiates."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pyadjoint import AdjFloat, annotate_tape
+
+from loopwise._api.results import Results
+from loopwise._api.vmap import mapped_inputs
+from loopwise._trees import flatten
+from loopwise.adjoint import _reads as reads
+from loopwise.adjoint import _values as values
+from loopwise.adjoint._array import is_taped, plain, stray
+from loopwise.adjoint._calls import Call, Program, Slot, inside
+
+Flat = Callable[..., list[Any]]
+
+_MOST_TRACES = 64
+
+
+class Library:
+    """What differs between JAX and torch."""
+
+    name: str
+    transforms: Any  # a namespace with jvp, vjp and vmap
+
+    def taken(self, leaves: Sequence[Any]) -> dict[int, Any]:
+        """The leaves of the arguments that become inputs, as the library's own copies."""
+        raise NotImplementedError
+
+    def as_array(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def fresh(self, array: Any) -> Any:
+        """One that the function may write to."""
+        return array
+
+    def vmap(self, function: Any, in_axes: Any, out_axes: Any) -> Any:
+        return self.transforms.vmap(function, in_axes, out_axes)
+
+    def same_draws(self, inputs: Sequence[Any]) -> Callable[[], Any]:
+        """Makes contexts in which random numbers repeat from here."""
+        return contextlib.nullcontext
+
+
+class Jax(Library):
+    name = "JAX"
+
+    def __init__(self) -> None:
+        self.transforms = importlib.import_module("jax")
+
+    def taken(self, leaves: Sequence[Any]) -> dict[int, Any]:
+        numpy = self.transforms.numpy
+        return {
+            n: numpy.array(x if self._is_own(x) else values.to_numpy(x))
+            for n, leaf in enumerate(leaves)
+            if values.is_array(x := plain(leaf)) or isinstance(x, float)
+        }
+
+    def _is_own(self, value: Any) -> bool:
+        return isinstance(value, self.transforms.Array | float)
+
+    def as_array(self, value: Any) -> Any:
+        return self.transforms.numpy.asarray(value)
+
+
+class Torch(Library):
+    name = "torch"
+
+    def __init__(self) -> None:
+        self._torch = importlib.import_module("torch")
+        self.transforms = self._torch.func
+
+    def taken(self, leaves: Sequence[Any]) -> dict[int, Any]:
+        given = {n: plain(x) for n, x in enumerate(leaves) if is_taped(x) or values.is_array(x)}
+        device = next((x.device for x in given.values() if self._torch.is_tensor(x)), None)
+        return {
+            n: values.copied(x)
+            if self._torch.is_tensor(x)
+            else self._torch.from_numpy(np.array(values.to_numpy(x))).to(device)
+            for n, x in given.items()
+        }
+
+    def as_array(self, value: Any) -> Any:
+        return value if self._torch.is_tensor(value) else self._torch.tensor(np.asarray(value))
+
+    def fresh(self, array: Any) -> Any:
+        return array.clone()
+
+    def vmap(self, function: Any, in_axes: Any, out_axes: Any) -> Any:
+        return self.transforms.vmap(function, in_axes, out_axes, randomness="different")
+
+    def same_draws(self, inputs: Sequence[Any]) -> Callable[[], Any]:
+        torch = self._torch
+        devices = {x.device for x in inputs if x.device.type != "cpu"}
+        generators = [(torch, ()), *((torch.get_device_module(d), (d,)) for d in devices)]
+
+        def get() -> list[Any]:
+            return [module.get_rng_state(*device) for module, device in generators]
+
+        def put(states: Sequence[Any]) -> None:
+            for (module, device), state in zip(generators, states, strict=True):
+                module.set_rng_state(state, *device)
+
+        @contextlib.contextmanager
+        def replaying(then: Sequence[Any]) -> Iterator[None]:
+            now = get()
+            put(then)
+            try:
+                yield
+            finally:
+                put(now)
+
+        return functools.partial(replaying, get())
+
+
+def pointwise(library: Library, function: Any, in_axes: Any, out_axes: Any) -> Any:
+    """Its keyword arguments are the same for every point."""
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        parts, rebuild, _ = mapped_inputs(in_axes, args, {}, lambda numbers: numbers)
+        moving = [part for part in parts if part.axis is not None]
+
+        def at_point(*slices: Any) -> Any:
+            own = iter(slices)
+            given = rebuild([x if axis is None else next(own) for _, x, axis in parts])
+            return function(*given[0], **kwargs)
+
+        over_points = library.vmap(at_point, tuple(part.axis for part in moving), out_axes)
+        return over_points(*(part.value for part in moving))
+
+    return mapped
+
+
+class _Differentiable:
+    """A `Program` that is a Python function."""
+
+    def __init__(self, transforms: Any, function: Flat, count: int, is_compiled: bool) -> None:
+        self._transforms, self._count, self._is_compiled = transforms, count, is_compiled
+        self._function = function
+        self._run = transforms.jit(function) if is_compiled else function
+        self.jvp, self.vjp = functools.cache(self._jvp), functools.cache(self._vjp)
+
+    def run(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        outputs: Sequence[Any] = self._run(*arrays)
+        return outputs
+
+    def _of(self, arrays: Sequence[Any], inputs: Sequence[int], outputs: Any = None) -> Flat:
+        """As a function of some inputs, with some outputs, which by default are the floats."""
+
+        def part(*variables: Any) -> list[Any]:
+            given = dict(enumerate(arrays[: self._count])) | dict(
+                zip(inputs, variables, strict=True)
+            )
+            found = self._function(*given.values())
+            return (
+                [*filter(values.is_float, found)]
+                if outputs is None
+                else [found[n] for n in outputs]
+            )
+
+        return part
+
+    def _derived(self, function: Flat, extras: Sequence[int]) -> "_Differentiable":
+        count = self._count + len(extras)
+        return _Differentiable(self._transforms, function, count, self._is_compiled)
+
+    def _jvp(self, inputs: tuple[int, ...]) -> "_Differentiable":
+        def tangents(*arrays: Any) -> list[Any]:
+            primals, changes = tuple(arrays[n] for n in inputs), arrays[self._count :]
+            return list(self._transforms.jvp(self._of(arrays, inputs), primals, changes)[1])
+
+        return self._derived(tangents, inputs)
+
+    def _vjp(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "_Differentiable":
+        def gradients(*arrays: Any) -> list[Any]:
+            part = self._of(arrays, inputs, outputs)
+            pullback = self._transforms.vjp(part, *(arrays[n] for n in inputs))[1]
+            return list(pullback(list(arrays[self._count :])))
+
+        return self._derived(gradients, outputs)
+
+
+class _Flattened:
+    """A function of one call's inputs alone, which knows the form of its result once it has run."""
+
+    results: Results
+
+    def __init__(self, library: Library, function: Any, tree: Any, positions: list[int]) -> None:
+        self._library, self._function, self._positions = library, function, positions
+        leaves, self._structure = flatten(tree)
+        self.fixed = {n: leaf for n, leaf in enumerate(leaves) if n not in positions}
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        given = self.fixed | dict(
+            zip(self._positions, map(self._library.fresh, arrays), strict=True)
+        )
+        args, kwargs = self._structure.build(given[n] for n in range(len(given)))
+        results, numbers = Results.of(self._function(*args, **kwargs))
+        if results != vars(self).setdefault("results", results):
+            raise ValueError("the result has another form than when the call was recorded")
+        return [*map(self._library.as_array, numbers)]
+
+
+class Recorder:
+    def __init__(self, library: Library, function: Any, mapped: Any, jit: bool) -> None:
+        self._library, self._function, self._mapped, self._jit = library, function, mapped, jit
+        self._traces: dict[Hashable, tuple[Program, Results, Any]] = {}
+
+    def record(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, list[Any]]:
+        """The call, and its taped arguments."""
+        leaves, structure = flatten((args, kwargs))
+        examples = [x for x in map(plain, leaves) if _is_numbers(x)]
+        precision = functools.partial(values.precision, examples)
+        with precision():
+            taken = self._library.taken(leaves)
+        inputs = [*taken.values()]
+        flat = _Flattened(self._library, self._mapped, (args, kwargs), [*taken])
+        same_draws = self._library.same_draws(inputs)
+        is_annotating = annotate_tape()
+        with inside(precision()):
+            reached = self._reached(flat)
+            if is_annotating and any(isinstance(each, AdjFloat) for each in reached):
+                raise stray("AdjFloat")
+            if self._jit:
+                program, results = self._traced(flat, structure, inputs, reached)
+                outputs = program.run(inputs)
+            else:
+                outputs = [*map(values.copied, flat(*inputs))]
+                checked = _unless_changed(flat, inputs, outputs, same_draws)
+                program = _Checked(checked, self._differentiable(flat, inputs))
+                results = flat.results
+
+        @contextlib.contextmanager
+        def setting() -> Iterator[None]:
+            with precision(), same_draws():
+                yield
+
+        positions = [n for n, leaf in enumerate(leaves) if is_taped(leaf)]
+        slots = [Slot([*taken].index(n)) for n in positions]
+        call = Call(program, inputs, slots, outputs, results.build, setting)
+        return call, [leaves[n] for n in positions]
+
+    def _reached(self, flat: _Flattened) -> list[Any]:
+        return reads.reachable(self._function, flat.fixed.values())
+
+    def _differentiable(self, function: Flat, inputs: Sequence[Any]) -> _Differentiable:
+        return _Differentiable(self._library.transforms, function, len(inputs), self._jit)
+
+    def _traced(
+        self, flat: _Flattened, structure: Any, inputs: Sequence[Any], reached: list[Any]
+    ) -> tuple[Program, Results]:
+        """Unlike `jax.jit`, it traces again once what the function reads has changed."""
+        jax = self._library.transforms
+        form = (
+            structure,
+            tuple(flat.fixed),
+            *map(jax.typeof, inputs),
+            jax.config.jax_enable_x64,
+        )
+        if not (found := self._traces.get((form, reads.fingerprint(reached)))):
+            traced = jax.make_jaxpr(flat)(*inputs)
+            constants = [*map(jax.numpy.array, traced.consts)]
+            function = functools.partial(jax.core.eval_jaxpr, traced.jaxpr, constants)
+            reached = self._reached(flat)  # tracing may have filled a cache
+            found = self._differentiable(function, inputs), flat.results, reached
+            self._traces[form, reads.fingerprint(reached)] = found
+            if len(self._traces) > _MOST_TRACES:
+                del self._traces[next(iter(self._traces))]
+        return found[0], found[1]
+
+
+def _is_numbers(value: Any) -> bool:
+    """Whether it is an array, and not one of JAX's random keys."""
+    return values.is_array(value) and not str(value.dtype).startswith("key")
+
+
+def _unless_changed(
+    flat: Flat, inputs: Sequence[Any], outputs: Sequence[Any], same_draws: Callable[[], Any]
+) -> Callable[[], None]:
+    """What a function that is not traced reads from outside cannot be frozen, only checked."""
+
+    def check() -> None:
+        with same_draws():
+            again = flat(*inputs)
+        for old, new in zip(
+            map(values.to_numpy, outputs), map(values.to_numpy, again), strict=True
+        ):
+            slack = 0.0
+            if old.dtype.kind == "f":  # a GPU may add in any order
+                slack = 16 * np.finfo(old.dtype).eps * abs(old[np.isfinite(old)]).max(initial=0)
+            if old.shape != new.shape or not np.allclose(new, old, 0, slack, equal_nan=True):
+                raise RuntimeError(
+                    "the function no longer gives what it did when it was recorded, so something "
+                    "that it reads from outside has changed; pass that as an argument"
+                )
+
+    return check
+
+
+class _Checked:
+    """A `Program` that makes a check before each run."""
+
+    def __init__(self, check: Callable[[], None], program: Program) -> None:
+        self._check, self._program = check, program
+
+    def run(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        self._check()
+        return self._program.run(arrays)
+
+    def jvp(self, inputs: tuple[int, ...]) -> "_Checked":
+        return _Checked(self._check, self._program.jvp(inputs))
+
+    def vjp(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "_Checked":
+        return _Checked(self._check, self._program.vjp(inputs, outputs))
