@@ -62,7 +62,7 @@ def dequantize(
     x: Any, scale: Any, zero: Any, *, axis: int = 1, block_size: int, output_dtype: int
 ) -> Any:
     if output_dtype:
-        dtype_from(output_dtype)
+        dtype_from(output_dtype)  # float32 holds each that this does not refuse
     scale, zero = (_spread(each, x, axis, block_size) for each in (scale, zero))
     return xp.astype(_centred(x, zero), scale.dtype) * scale
 

@@ -142,7 +142,7 @@ def resize(
         if not plan.length:
             raise ValueError("an empty axis cannot be enlarged")
         at = locate(xp.astype(iota(plan.wanted), xp.float64), plan)
-        width = float(max(1 / plan.scale, 1)) if antialias else 1
+        width = max(float(1 / plan.scale), 1.0) if antialias else 1
         if not radius:
             x = resizing.picked(x, axis, chosen("nearest_mode", nearest_mode, _ROUNDINGS)(at))
         elif width > 1 or exclude_outside:

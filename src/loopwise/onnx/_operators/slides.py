@@ -25,7 +25,7 @@ def explicit(
     pads = listed("pads", pads, 2 * rank, 0)
     named = {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
     steps = (listed(name, values, rank, 1) for name, values in named.items())
-    return [Slide(*each) for each in zip(*steps, pads[:rank], pads[rank:], strict=True)]  # type: ignore[arg-type]
+    return [Slide(*each) for each in zip(*steps, pads[:rank], pads[rank:], strict=True)]
 
 
 def is_same(auto_pad: str, slides: Sequence[Slide]) -> bool:
