@@ -135,12 +135,33 @@ class Mapped(Wrapper):
         return _outside(self._function, self._in_axes, self._out_axes, args, kwargs)
 
 
-def _outside(function: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Any:
-    """The mapped axis is the kernel's batch."""
+def batched_call(
+    function: Any, in_axes: Any, args: Any, kwargs: Any
+) -> tuple[Function, Any, dict[str, Any], list[int]]:
+    """A function whose batch is the mapped axis, its arguments, and where each had that axis."""
     parts, rebuild, _ = mapped_inputs(in_axes, args, kwargs, _listed)
     mapped = [None if axis is None else _moved(x, axis, 0) for _, x, axis in parts]
     whole = [x if axis is None else None for _, x, axis in parts]
-    result = run_like(function, _ELEMENT.__get__(function))(*rebuild(mapped), whole=rebuild(whole))
+    element = run_like(function, _ELEMENT.__get__(function))
+    axes = [axis for _, _, axis in parts if axis is not None]
+    return element, rebuild(mapped), {"whole": rebuild(whole)}, axes
+
+
+def result_axes(out_axes: Any, result: Any) -> list[int | None]:
+    """Where the mapped axis is to go in each array of a batched call's result."""
+    parts: list[_Part] = []
+    _spread("out_axes", out_axes, result, "result", parts)
+    return [
+        None if part.axis is None else _checked_axis("out_axes", part)
+        for part in parts
+        for leaf in flatten(part.value)[0]
+        if _is_numeric(leaf)
+    ]
+
+
+def _outside(function: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Any:
+    element, args, kwargs, _ = batched_call(function, in_axes, args, kwargs)
+    result = element(*args, **kwargs)
 
     def placed(part: _Part) -> Any:
         if part.axis is None:

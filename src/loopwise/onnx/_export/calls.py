@@ -98,12 +98,10 @@ def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
     function, out_axes = mapped._function, mapped._out_axes
     if any(axis is None for axis in flatten(out_axes)[0]):  # this refuses one that is not the same
         _trace(_as_jit(mapped), given.args, given.kwargs)
-    parts, rebuild, _ = vmap._inputs(mapped._in_axes, given.args, given.kwargs, vmap._listed)
-    slices = [None if axis is None else vmap._moved(x, axis, 0) for _, x, axis in parts]
-    whole = [x if axis is None else None for _, x, axis in parts]
-    element = vmap._ELEMENT.__get__(function)
-    trace, _, found = _trace(element, rebuild(slices), {"whole": rebuild(whole)})
-    axes = [axis for _, _, axis in parts if axis is not None]
+    element, args, kwargs, axes = vmap.batched_call(
+        function, mapped._in_axes, given.args, given.kwargs
+    )
+    trace, _, found = _trace(element, args, kwargs)
     operands = []
     for n, (path, value, order) in enumerate(found):
         place = None
@@ -114,14 +112,7 @@ def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
         operands.append(Operand(_spelled(path), value, place, axes[n] if n < len(axes) else 0))
     types = trace.kernel.output_types
     stand_ins = [np.broadcast_to(n, (1, *type.sizes)) for n, type in enumerate(types)]
-    outputs: list[vmap._Part] = []
-    vmap._spread("out_axes", out_axes, trace.results.build(stand_ins), "result", outputs)
-    placed = [
-        None if part.axis is None else vmap._checked_axis("out_axes", part)
-        for part in outputs
-        for leaf in flatten(part.value)[0]
-        if isinstance(leaf, np.ndarray)
-    ]
+    placed = vmap.result_axes(out_axes, trace.results.build(stand_ins))
     results = [
         Result(_spelled(p), axis) for p, axis in zip(_result_paths(trace), placed, strict=True)
     ]
