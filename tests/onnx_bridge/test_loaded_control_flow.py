@@ -49,6 +49,16 @@ def test_a_stack_whose_length_depends_on_data_is_refused():
         loaded(doubling(again="Less(w, limit)"))(20, True, 1.0)
 
 
+def test_derivatives_of_a_stack(backend):
+    last, stack = lw.jacobian(loaded(doubling(), backend), 2)(3, True, 1.5)
+    assert (last, stack.tolist()) == (8, [1, 2, 4])
+
+
+def test_a_stack_without_end_is_refused():
+    with pytest.raises(ValueError, match="Loop: it stacks an output, and never ends"):
+        loaded(doubling('"", ""'))(0, True, 1.0)
+
+
 def test_each_element_takes_its_own_trips(backend):
     f = loaded(doubling('"", ""', "Less(w, limit)", stacks=False), backend)
     slopes = lw.vmap(lw.grad(f, 2), (None, None, 0))(0, True, np.array([1.0, 30.0, 200.0]))

@@ -212,6 +212,12 @@ def test_other_dtypes():
         f([1], [1.5])
 
 
+def test_a_float32_model_can_run_in_float64():
+    f = loaded(layer(1).replace("double", "float"))
+    assert f(X).dtype == np.float32
+    close(f.with_options(compute_dtype="float64")(X), law(X))
+
+
 RESHAPING = "(double[n,3] x, int64[2] shape) => (double[] y) { y = Reshape(x, shape) }"
 
 

@@ -20,7 +20,7 @@ from loopwise._trace.values import (
     kind_of_any,
 )
 from loopwise.onnx._load.graphs import Graph
-from loopwise.onnx._load.interpreter import static_positions
+from loopwise.onnx._load.interpreter import static_positions, widened
 from loopwise.onnx._operators.table import TABLE, UnsupportedError, dtype_from
 
 
@@ -58,7 +58,7 @@ def as_tensor(x: Any, dtype: DType, subject: str) -> Any:
         x = gathered(x, dtype=None if x else dtype)
     if not is_numeric(x):
         raise TypeError(f"{subject} must be an array of {dtype}, not {describe_type(x)}")
-    own, dtype = kind_of_any(x).dtype, computed_as(dtype)
+    own, dtype = kind_of_any(x).dtype, widened(computed_as(dtype))
     if own.kind not in {"f": "biuf", "b": "b"}.get(dtype.kind, "biu"):
         raise TypeError(f"{subject} must be of {dtype}, and a cast from {own} would change it")
     if isinstance(x, np.ndarray) and own == x.dtype == dtype:

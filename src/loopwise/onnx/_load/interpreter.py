@@ -11,9 +11,17 @@ import onnx
 from onnx.defs import OpSchema
 
 from loopwise._errors import TraceError
+from loopwise._ir.types import DType
 from loopwise._syntax.session import current
 from loopwise._trace.scalars import blame
-from loopwise._trace.values import from_graph, graph_value, kind_of_any, shape_of
+from loopwise._trace.values import (
+    converted,
+    from_graph,
+    graph_value,
+    is_numeric,
+    kind_of_any,
+    shape_of,
+)
 from loopwise.onnx._load.graphs import Attribute, Graph, Node, Reader, require_supported
 from loopwise.onnx._operators.constants import required
 from loopwise.onnx._operators.table import TABLE, Entry, UnsupportedError
@@ -50,6 +58,12 @@ class Interpreter:
         return [scope[name] if name else None for name in graph.outputs]
 
     def _stored(self, x: Any) -> Any:
+        x = self._hidden_if_large(x)
+        if is_numeric(x) and (dtype := widened(kind_of_any(x).dtype)) != kind_of_any(x).dtype:
+            return from_graph(converted(x, dtype))
+        return x
+
+    def _hidden_if_large(self, x: Any) -> Any:
         if not isinstance(x, np.ndarray) or x.size <= _LARGEST_CONSTANT:
             return x
         if id(x) not in self._hidden:
@@ -86,6 +100,12 @@ class Interpreter:
     def _call(self, function: Graph, inputs: list[Any], attributes: Attributes) -> list[Any]:
         padded = [*inputs, *[None] * len(function.inputs)][: len(function.inputs)]
         return self.run(function, ChainMap(), {**function.defaults, **attributes}, *padded)
+
+
+def widened(dtype: DType) -> DType:
+    """`compute_dtype` may make a model's floats wider, but never narrower."""
+    wanted = current().options.compute_dtype
+    return np.promote_types(dtype, wanted) if dtype.kind == "f" and wanted is not None else dtype
 
 
 def _naming(node: Node, error: Exception) -> Exception:

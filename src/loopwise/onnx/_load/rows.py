@@ -116,7 +116,7 @@ class _Cutter:
         maker = current().producers.get(x) if isinstance(x, Var) else None
         if isinstance(maker, Apply) and maker.primitive is arrays.broadcast:
             return shaping.broadcast(self._aligned(_Cut(maker.inputs[0]), place, len(shape)), shape)
-        problem = "it has other values for each of them"
+        problem = "a weight or an input may have other values for each of them"
         try:
             array = required(from_graph(x), "a row")
         except VaryingError as error:

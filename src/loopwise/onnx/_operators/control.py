@@ -9,13 +9,13 @@ import numpy as np
 from loopwise import xp
 from loopwise._api.flow import cond, scan
 from loopwise._api.flow.trips import Trip
-from loopwise._ir.graph import FALSE, Constant, Var
+from loopwise._ir.graph import TRUE, Constant, Undefined, Value, Var
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.structured import UNBOUNDED, Reversal
 from loopwise._ir.types import INT64
 from loopwise._syntax.session import LONGEST_UNROLLED, current
 from loopwise._trace import shaping
-from loopwise._trace.builder import emit
+from loopwise._trace.builder import Block, emit
 from loopwise._trace.scalars import strong
 from loopwise._trace.values import from_graph, graph_value, kind_of_any, shape_of
 from loopwise.onnx._operators.constants import VaryingError, known, required
@@ -71,7 +71,7 @@ def loop(most: Any, go_on: Any, *state: Any, body: Body, outputs: int) -> tuple[
         return _scalar(again), tuple(results[: len(state)]), results[len(state) : outputs]
 
     try:
-        return _rolled(trip, most, _scalar(go_on), state, is_stacking=outputs > len(state))
+        return _rolled(trip, most, _scalar(go_on), state, outputs)
     except VaryingError as error:
         if current().choices_behind(error._blame):
             raise
@@ -82,39 +82,52 @@ def loop(most: Any, go_on: Any, *state: Any, body: Body, outputs: int) -> tuple[
 
 
 def _rolled(
-    trip: Callable[..., Any], most: Any, go_on: Any, state: tuple[Any, ...], is_stacking: bool
+    trip: Callable[..., Any], most: Any, go_on: Any, state: tuple[Any, ...], outputs: int
 ) -> tuple[Any, ...]:
-    session = current()
-
     def step(number: Any, state: Any) -> tuple[Any, Any]:
         again, following, rows = trip(strong(number), state)
         _require_alike("a carried value is both", state, following)
-        return following, (again, rows)
+        return following, (again, *rows)
 
-    traced = Trip("Loop", step, state)
+    session, traced = current(), Trip("Loop", step, state)
     with session.inside(traced.block):
-        again = graph_value(traced.output[0]) if traced.is_reachable else FALSE
-        taken = emit(op.add, traced.step, Constant(1, INT64))
+        # A body that always fails gives only stacks that are empty.
+        failing = np.False_, *[np.float32(0)] * (outputs - len(state))
+        again, *rows = map(graph_value, traced.output if traced.is_reachable else failing)
     bound, enter = UNBOUNDED if most is None else graph_value(most), graph_value(go_on)
-    options = session.options
-    is_fixed = isinstance(bound, Constant) and bound != UNBOUNDED
-    steps = max(int(known(most)), 0) if is_fixed else options.given_max_steps
+    if rows:
+        bound, enter, again = Constant(_count(traced, bound, enter, again), INT64), TRUE, TRUE
+    options, steps = session.options, session.options.given_max_steps
+    if isinstance(bound, Constant) and bound != UNBOUNDED:
+        steps = max(int(bound.value), 0)
+    stacks = [Var(row.type.batched(steps or 0)) for row in rows]
+    if not steps and rows:
+        return *state, *(from_graph(shaping.zeros(stack.type)) for stack in stacks)
+    with session.inside(traced.block):
+        extras = [
+            (Undefined.of(stack.type), stack, shaping.update(stack, row, traced.step))
+            for stack, row in zip(stacks, rows, strict=True)
+        ]
     reversal = Reversal(options.gradient, options.checkpoints, steps, session.locate())
-    if not is_stacking:
-        return tuple(traced.repeat(bound, enter, again, reversal)[1])
-
-    # This loop only counts, and is dropped once its count is known.
-    start = len(session.block.nodes)
-    counter = Constant(0, INT64), Var(taken.type), taken
-    count = traced.repeat(bound, enter, again, reversal, [counter])[2][0]
-    length = int(required(from_graph(count), "the length of a stacked output"))
-    del session.block.nodes[start:]
-    last, stacks = scan(lambda state, n: trip(n, state)[1:], state, _positions(length))
-    return *last, *stacks
+    _, last, filled = traced.repeat(bound, enter, again, reversal, extras)
+    return *last, *map(from_graph, filled)
 
 
-def _positions(length: int) -> Any:
-    return from_graph(shaping.iota(length))
+def _count(traced: Trip, bound: Value, enter: Value, again: Value) -> int:
+    """How many trips a loop takes, from a copy that is left out of the program."""
+    session, zero = current(), Constant(0, INT64)
+    with session.inside(traced.block):
+        taken = emit(op.add, traced.step, Constant(1, INT64))
+    with session.inside(Block()):
+        if again == TRUE:
+            count = emit(op.select, enter, emit(op.maximum, bound, zero), zero)
+        else:
+            counter = zero, Var(taken.type), taken
+            count = traced.repeat(bound, enter, again, Reversal(), [counter])[2][0]
+        length = int(required(from_graph(count), "the length of a stacked output"))
+    if length == UNBOUNDED.value:
+        raise ValueError("it stacks an output, and never ends")
+    return length
 
 
 def _unrolled(
@@ -132,7 +145,7 @@ def _unrolled(
         rows.append(row)
     if rows:
         return *state, *(xp.stack(list(column)) for column in zip(*rows, strict=True))
-    stacks = scan(lambda _, n: (None, trip(np.int64(0), state)[2]), None, _positions(0))[1]
+    stacks = scan(lambda *_: (None, trip(np.int64(0), state)[2]), None, length=0)[1]
     return *state, *stacks
 
 
