@@ -4,7 +4,7 @@ BIN = .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chart fuzz fuzz-dask models distilgpt2 accuracy conformance torch-coverage onnx-coverage
+.PHONY: demo test lint bench chart fuzz fuzz-dask models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -38,6 +38,9 @@ models: .venv/installed-test
 
 distilgpt2: .venv/installed-transformers
 	$(BIN)/python examples/distilgpt2.py
+
+calibration: .venv/installed-test
+	$(BIN)/python examples/calibration.py
 
 accuracy: .venv/installed-test
 	LOOPWISE_TEST_SAMPLES=20000 $(BIN)/pytest -q -n auto tests/math
