@@ -287,3 +287,11 @@ def test_static_array_is_a_constant_that_is_never_stale():
     assert f(1.0, weights) == 3
     weights[0] = 5
     assert f(1.0, weights) == 7
+
+
+def test_a_slice_from_outside_is_never_stale():
+    x = np.arange(6.0)
+    given, closed_over = lw.jit(lambda x, *, at: x[at]), lw.jit(lambda x: x[window, None])
+    for window in (slice(0, 2), slice(1, 3), slice(1, 3), slice(1, None), slice(1, None, 2)):
+        assert given(x, at=window).tolist() == x[window].tolist()
+        assert closed_over(x).tolist() == x[window, None].tolist()

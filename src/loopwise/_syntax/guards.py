@@ -1,5 +1,6 @@
 """The steps that a call retakes to find a trace's hidden arguments, and their guards."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -188,6 +189,15 @@ def same_array_type(example: Any) -> Guard:
 def same_array(expected: Any) -> Guard:
     is_alike, data = same_array_type(expected), expected.tobytes()
     return lambda value, earlier: is_alike(value, earlier) and value.tobytes() == data
+
+
+def same_slice(example: slice) -> Guard:
+    """A bound that is no plain value could change in place, so it never counts as the same."""
+    bounds = operator.attrgetter("start", "stop", "step")
+    is_fixed = all(isinstance(each, VALUES) for each in bounds(example))
+    return lambda value, _: (
+        is_fixed and type(value) is slice and _is_same_key(bounds(value), bounds(example))
+    )
 
 
 def same_code(example: FunctionType) -> Guard:

@@ -228,6 +228,8 @@ class Outside:
         if isinstance(value, VALUES) and not isinstance(value, Enum):
             self.reads.is_volatile |= has_user_methods(value)  # a subclass can do anything
             return value, guards.same_value(value)
+        if isinstance(value, slice):
+            return value, guards.same_slice(value)
         if self.holds(value):
             return value, guards.same_as_step(self._places[id(value)][1].step)
         self._places[id(value)] = value, place
