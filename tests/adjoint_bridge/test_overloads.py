@@ -237,6 +237,21 @@ def test_an_overloaded_function_may_call_another(kind, tape):
     assert len(tape.get_blocks()) == 1 and reduced(J, x).derivative() == [32]
 
 
+@every_kind
+def test_methods_and_constant_results(kind):
+    class Law:
+        def __init__(self, modulus):
+            self.modulus = modulus
+
+        @kind
+        def stress(self, x):
+            return self.modulus * x * x, 1.5
+
+    x, soft, stiff = AdjFloat(3.0), Law(1.0), Law(10.0)
+    rf = reduced(math.prod(soft.stress(x)) + stiff.stress(x)[0], x)
+    assert (rf([2.0]), rf.derivative(), rf.hessian([AdjFloat(1)])) == (46, [46], [23])
+
+
 def test_one_result_as_a_control_leaves_the_others_following():
     x = AdjFloat(2.0)
     square, cube = overload(lambda x: (x * x, x * x * x))(x)
@@ -262,6 +277,12 @@ def test_results_are_in_the_library_and_dtype_of_the_arguments(kind, make):
         np.testing.assert_allclose(np.asarray(found.value), expected, rtol=tolerance)
 
 
+def test_a_functional_of_integers_alone_is_flat():
+    x = Array(X)
+    rf = reduced((overload(lw.elementwise(lambda x: int(3 * x)))(x) * 0.5).sum(), x)
+    assert (rf([Array(2 * X)]), rf.tlm([x])) == (5.5, 0)
+
+
 def test_misuse_of_the_tape():
     x, counts = Array(X), Array([1, 2, 3])
     J = overload(lambda x, n: (x**n).sum())(x, counts)
@@ -269,6 +290,8 @@ def test_misuse_of_the_tape():
         reduced(J, x).hessian([x])
     with pytest.raises(TypeError, match="holds no floats"):
         reduced(J, counts).derivative()
+    with pytest.raises(TypeError, match="holds no floats"):
+        reduced(J, counts).tlm([counts])
     with pytest.raises(ValueError, match=r"shape \(1,\), but the tape has \(3,\)"):
         reduced(J, x)([Array([1.0])])
     with pytest.raises(TypeError, match="dtype float64"):

@@ -35,6 +35,7 @@ TAPED = {
     "arrays on the left": lambda x: OTHER * x + OTHER.T[:2] @ x + np.float64(2) / x,
     "scalars": lambda x: x[0, 0] * x + x / x.sum() - x.max(),
     "indices": lambda x: x[:, ::-1][[0, 0, 1]][..., None, 1:] * x[-1][1],
+    "slices": lambda x: x[:, :2] * x[:, 1:] ** 2,
     "masks": lambda x: x[OTHER > 0.5].sum() + np.where((x > 0.55) & (x != 0), x * x, -x),
     "taped indices": lambda x: x[0][x.argmax(axis=1)] * x[1][np.argsort(x[0])[0]],
     "layout": lambda x: x.T.reshape(2, 3) * x.transpose(1, 0).ravel()[:3] + x.mT.flatten()[0],

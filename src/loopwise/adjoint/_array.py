@@ -74,7 +74,7 @@ def _operators(function: Callable[..., Any]) -> tuple[Any, Any]:
     return _operator(function), _operator(function, is_reflected=True)
 
 
-def _method(function: Callable[..., Any]) -> Any:
+def _method(function: Any) -> Any:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
@@ -121,7 +121,7 @@ class Array(OverloadedType):  # type: ignore[misc]
 
     def _hold(self, value: Any) -> None:
         array = hosts.as_array(
-            np.asarray(value) if isinstance(value, _NUMBERS) else value, "values"
+            np.asarray(value) if isinstance(value, int | float | tuple) else value, "values"
         )
         self._value, self._lent = values.copied(array[0]), None
 
@@ -348,9 +348,6 @@ class Array(OverloadedType):  # type: ignore[misc]
     @property
     def _ad_str(self) -> str:
         return f"Array{list(self.shape)}"
-
-
-_NUMBERS = int | float | tuple
 
 
 def _form(array: Array) -> np.ndarray[Any, Any]:

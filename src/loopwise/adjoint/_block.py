@@ -40,7 +40,10 @@ class CallBlock(Block):  # type: ignore[misc]
 
     def prepare_evaluate_tlm(self, inputs: Any, tlm_inputs: Any, relevant_outputs: Any) -> Any:
         changes = self._changes()
-        return self._call.tangents([*map(plain, inputs)], changes) if changes else {}
+        found = self._call.tangents([*map(plain, inputs)], changes) if changes else {}
+        # Even integers get one, since pyadjoint fails on a functional that no tangent reaches.
+        pairs = enumerate(self._call.outputs)
+        return {n: found[n] if n in found else values.zeros_like(output) for n, output in pairs}
 
     def prepare_evaluate_adj(self, inputs: Any, adj_inputs: Any, relevant_dependencies: Any) -> Any:
         wanted, weights = self._wanted(relevant_dependencies), self._weights(adj_inputs)
@@ -91,7 +94,8 @@ class CallBlock(Block):  # type: ignore[misc]
     def _has_derivative(self, number: int, is_needed: bool) -> bool:
         variable = self.get_dependencies()[number]
         if isinstance(variable.output, Array) and not values.is_float(plain(variable.output)):
-            if variable.is_control:
+            tangent = 0 if variable.tlm_value is None else plain(variable.tlm_value)
+            if variable.is_control or values.to_numpy(tangent).any():
                 raise TypeError("a control that holds no floats has no derivative")
             return False
         if number in self._left_out and is_needed:

@@ -29,7 +29,7 @@ class Slot(NamedTuple):
     """Where a taped argument is among a program's inputs."""
 
     position: int
-    index: tuple[int, ...] = ()  # within that input, if a list has been made one array
+    within: tuple[int, ...] = ()  # its index there, if a list has been made one array
 
 
 @contextmanager

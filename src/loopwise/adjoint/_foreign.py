@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,109 +15,14 @@ from loopwise.adjoint import _reads as reads
 from loopwise.adjoint import _values as values
 from loopwise.adjoint._array import is_taped, plain, stray
 from loopwise.adjoint._calls import Call, Program, Slot, inside
+from loopwise.adjoint._libraries import Library
 
 Flat = Callable[..., list[Any]]
 
 _MOST_TRACES = 64
 
 
-class Library:
-    """What differs between JAX and torch."""
-
-    name: str
-    transforms: Any  # a namespace with jvp, vjp and vmap
-
-    def taken(self, leaves: Sequence[Any]) -> dict[int, Any]:
-        """The leaves of the arguments that become inputs, as the library's own copies."""
-        raise NotImplementedError
-
-    def as_array(self, value: Any) -> Any:
-        raise NotImplementedError
-
-    def fresh(self, array: Any) -> Any:
-        """One that the function may write to."""
-        return array
-
-    def vmap(self, function: Any, in_axes: Any, out_axes: Any) -> Any:
-        return self.transforms.vmap(function, in_axes, out_axes)
-
-    def same_draws(self, inputs: Sequence[Any]) -> Callable[[], Any]:
-        """Makes contexts in which random numbers repeat from here."""
-        return contextlib.nullcontext
-
-
-class Jax(Library):
-    name = "JAX"
-
-    def __init__(self) -> None:
-        self.transforms = importlib.import_module("jax")
-
-    def taken(self, leaves: Sequence[Any]) -> dict[int, Any]:
-        numpy = self.transforms.numpy
-        return {
-            n: numpy.array(x if self._is_own(x) else values.to_numpy(x))
-            for n, leaf in enumerate(leaves)
-            if values.is_array(x := plain(leaf)) or isinstance(x, float)
-        }
-
-    def _is_own(self, value: Any) -> bool:
-        return isinstance(value, self.transforms.Array | float)
-
-    def as_array(self, value: Any) -> Any:
-        return self.transforms.numpy.asarray(value)
-
-
-class Torch(Library):
-    name = "torch"
-
-    def __init__(self) -> None:
-        self._torch = importlib.import_module("torch")
-        self.transforms = self._torch.func
-
-    def taken(self, leaves: Sequence[Any]) -> dict[int, Any]:
-        given = {n: plain(x) for n, x in enumerate(leaves) if is_taped(x) or values.is_array(x)}
-        device = next((x.device for x in given.values() if self._torch.is_tensor(x)), None)
-        return {
-            n: values.copied(x)
-            if self._torch.is_tensor(x)
-            else self._torch.from_numpy(np.array(values.to_numpy(x))).to(device)
-            for n, x in given.items()
-        }
-
-    def as_array(self, value: Any) -> Any:
-        return value if self._torch.is_tensor(value) else self._torch.tensor(np.asarray(value))
-
-    def fresh(self, array: Any) -> Any:
-        return array.clone()
-
-    def vmap(self, function: Any, in_axes: Any, out_axes: Any) -> Any:
-        return self.transforms.vmap(function, in_axes, out_axes, randomness="different")
-
-    def same_draws(self, inputs: Sequence[Any]) -> Callable[[], Any]:
-        torch = self._torch
-        devices = {x.device for x in inputs if x.device.type != "cpu"}
-        generators = [(torch, ()), *((torch.get_device_module(d), (d,)) for d in devices)]
-
-        def get() -> list[Any]:
-            return [module.get_rng_state(*device) for module, device in generators]
-
-        def put(states: Sequence[Any]) -> None:
-            for (module, device), state in zip(generators, states, strict=True):
-                module.set_rng_state(state, *device)
-
-        @contextlib.contextmanager
-        def replaying(then: Sequence[Any]) -> Iterator[None]:
-            now = get()
-            put(then)
-            try:
-                yield
-            finally:
-                put(now)
-
-        return functools.partial(replaying, get())
-
-
-def pointwise(library: Library, function: Any, in_axes: Any, out_axes: Any) -> Any:
+def _pointwise(library: Library, function: Any, in_axes: Any, out_axes: Any) -> Any:
     """Its keyword arguments are the same for every point."""
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
@@ -207,11 +111,18 @@ class _Flattened:
 
 
 class Recorder:
-    def __init__(self, library: Library, function: Any, mapped: Any, jit: bool) -> None:
-        self._library, self._function, self._mapped, self._jit = library, function, mapped, jit
+    def __init__(self, library: Library, jit: bool, in_axes: Any, out_axes: Any) -> None:
+        self._library, self._jit, self._in_axes, self._out_axes = library, jit, in_axes, out_axes
         self._traces: dict[Hashable, tuple[Program, Results, Any]] = {}
 
-    def record(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, list[Any]]:
+    def mapped(self, function: Any) -> Any:
+        if self._in_axes is None:
+            return function
+        return _pointwise(self._library, function, self._in_axes, self._out_axes)
+
+    def record(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Call, list[Any]]:
         """The call, and its taped arguments."""
         leaves, structure = flatten((args, kwargs))
         examples = [x for x in map(plain, leaves) if _is_numbers(x)]
@@ -219,15 +130,16 @@ class Recorder:
         with precision():
             taken = self._library.taken(leaves)
         inputs = [*taken.values()]
-        flat = _Flattened(self._library, self._mapped, (args, kwargs), [*taken])
+        flat = _Flattened(self._library, self.mapped(function), (args, kwargs), [*taken])
         same_draws = self._library.same_draws(inputs)
         is_annotating = annotate_tape()
         with inside(precision()):
-            reached = self._reached(flat)
+            reach = functools.partial(reads.reachable, function, flat.fixed.values())
+            reached = reach()
             if is_annotating and any(isinstance(each, AdjFloat) for each in reached):
                 raise stray("AdjFloat")
             if self._jit:
-                program, results = self._traced(flat, structure, inputs, reached)
+                program, results = self._traced(flat, structure, inputs, reached, reach)
                 outputs = program.run(inputs)
             else:
                 outputs = [*map(values.copied, flat(*inputs))]
@@ -245,14 +157,16 @@ class Recorder:
         call = Call(program, inputs, slots, outputs, results.build, setting)
         return call, [leaves[n] for n in positions]
 
-    def _reached(self, flat: _Flattened) -> list[Any]:
-        return reads.reachable(self._function, flat.fixed.values())
-
     def _differentiable(self, function: Flat, inputs: Sequence[Any]) -> _Differentiable:
         return _Differentiable(self._library.transforms, function, len(inputs), self._jit)
 
     def _traced(
-        self, flat: _Flattened, structure: Any, inputs: Sequence[Any], reached: list[Any]
+        self,
+        flat: _Flattened,
+        structure: Any,
+        inputs: Sequence[Any],
+        reached: list[Any],
+        reach: Callable[[], list[Any]],
     ) -> tuple[Program, Results]:
         """Unlike `jax.jit`, it traces again once what the function reads has changed."""
         jax = self._library.transforms
@@ -265,8 +179,12 @@ class Recorder:
         if not (found := self._traces.get((form, reads.fingerprint(reached)))):
             traced = jax.make_jaxpr(flat)(*inputs)
             constants = [*map(jax.numpy.array, traced.consts)]
-            function = functools.partial(jax.core.eval_jaxpr, traced.jaxpr, constants)
-            reached = self._reached(flat)  # tracing may have filled a cache
+
+            def function(*arrays: Any) -> list[Any]:
+                outputs = jax.core.eval_jaxpr(traced.jaxpr, constants, *arrays)
+                return [*map(self._library.as_array, outputs)]  # a literal is a Python number
+
+            reached = reach()  # tracing may have filled a cache
             found = self._differentiable(function, inputs), flat.results, reached
             self._traces[form, reads.fingerprint(reached)] = found
             if len(self._traces) > _MOST_TRACES:

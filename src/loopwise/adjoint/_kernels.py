@@ -58,7 +58,7 @@ def record(
     given = map_leaves(plain, (args, kwargs))
     setting = functools.partial(values.precision, flatten(given)[0])
     with inside(setting()):
-        arguments, out, request = function._prepare(*given, reports_success=False)
+        arguments, out, request = function._prepare(given[0], given[1], reports_success=False)
         if out:
             raise TypeError("writing to out= would take the result off the tape")
         if request.options.backend == "python":
@@ -94,5 +94,5 @@ def _slots(
         yield tree, slot
     elif parts := split(tree):
         for key, child in zip(parts[0].keys, parts[1], strict=True):
-            within = slot and Slot(slot.position, (*slot.index, key))
+            within = slot and Slot(slot.position, (*slot.within, key))
             yield from _slots(positions, parts[0].path_to(path, key), child, within)

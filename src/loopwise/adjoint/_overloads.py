@@ -10,6 +10,7 @@ from pyadjoint import annotate_tape, get_working_tape, stop_annotating
 from loopwise._api.decorators import jit
 from loopwise._api.wrappers import Wrapper
 from loopwise._environment import describe
+from loopwise._errors import TraceError
 from loopwise._extras import require
 from loopwise._syntax import calls
 from loopwise._trace.builder import ACTIVE
@@ -20,6 +21,7 @@ from loopwise.adjoint import _values as values
 from loopwise.adjoint._array import IS_INSIDE, Array, plain, taped
 from loopwise.adjoint._block import CallBlock
 from loopwise.adjoint._calls import Call
+from loopwise.adjoint._libraries import Jax, Library, Torch
 
 Argnums = int | Sequence[int] | None
 
@@ -64,7 +66,7 @@ def overload_jax(
         arguments are not mapped.
     """
     require("overload_jax", "jax", "jax")
-    return _Foreign(foreign.Jax, fn, argnums, jit, in_axes, out_axes)
+    return _Foreign(Jax, fn, argnums, jit, in_axes, out_axes)
 
 
 def overload_torch(
@@ -79,7 +81,7 @@ def overload_torch(
     torch runs it eagerly, whatever `jit` is.
     """
     require("overload_torch", "torch", "torch")
-    return _Foreign(foreign.Torch, fn, argnums, False, in_axes, out_axes)
+    return _Foreign(Torch, fn, argnums, False, in_axes, out_axes)
 
 
 class _Overloaded(Wrapper):
@@ -97,6 +99,15 @@ class _Overloaded(Wrapper):
             with stop_annotating():
                 return map_leaves(taped, self._evaluate(args, kwargs))
         return _put_on_tape(self.__name__, *self._record(args, kwargs), left_out, tag)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        bind = getattr(type(self._function), "__get__", None)
+        if instance is None or bind is None:
+            return self
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self))
+        bound.__wrapped__ = bound._function = bind(self._function, instance, owner)  # type: ignore[attr-defined]
+        return bound
 
     def _left_out(self, args: Sequence[Any]) -> list[Any]:
         if self._argnums is None:
@@ -123,7 +134,7 @@ class _Overloaded(Wrapper):
 class _Foreign(_Overloaded):
     def __init__(
         self,
-        library: type[foreign.Library],
+        library: type[Library],
         function: Callable[..., Any],
         argnums: Argnums,
         jit: bool,
@@ -133,22 +144,22 @@ class _Foreign(_Overloaded):
         super().__init__(function, argnums)
         if in_axes is None and out_axes != 0:
             raise ValueError("out_axes has no meaning without in_axes")
-        own, self._mapped = library(), function
-        if in_axes is not None:
-            self._mapped = foreign.pointwise(own, function, in_axes, out_axes)
-        self._recorder = foreign.Recorder(own, function, self._mapped, jit)
+        self._recorder = foreign.Recorder(library(), jit, in_axes, out_axes)
 
     def _nested(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if ACTIVE.get():
-            return calls.call(self._read("_mapped"), args, kwargs)
-        return self._mapped(*args, **kwargs)
+            raise TraceError(
+                f"{self.__name__} is overloaded for another library, so it cannot be compiled",
+                "Call it outside the compiled function, and pass its result as an argument.",
+            )
+        return self._recorder.mapped(self._function)(*args, **kwargs)
 
     def _evaluate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         call, arguments = self._record(args, kwargs)
         return call.build(_beside(arguments, call.outputs))
 
     def _record(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, list[Any]]:
-        return self._recorder.record(args, kwargs)
+        return self._recorder.record(self._function, args, kwargs)
 
 
 def _beside(arguments: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:

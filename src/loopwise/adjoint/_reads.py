@@ -96,10 +96,12 @@ def fingerprint(reached: Iterable[Any]) -> Hashable:
     """Equal while they are the same, so long as they are kept alive."""
 
     def mark(value: Any) -> Hashable:
+        if is_container(value):
+            return type(value), tuple(contents(value))
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return value.shape, value.dtype.str, hashlib.blake2b(value.tobytes()).digest()
-        if isinstance(value, numbers.Number | str):
+        if isinstance(value, numbers.Number | str | slice):
             return repr(value)
-        return repr(type(value)) if is_container(value) else id(value)
+        return None if isinstance(value, MethodType) else id(value)  # a method is made anew
 
     return tuple(map(mark, reached))
