@@ -95,7 +95,7 @@ def _attributes(instance: Any) -> dict[str, Any]:
 def fingerprint(reached: Iterable[Any]) -> Hashable:
     """Equal while they are the same, so long as they are kept alive."""
 
-    def mark(value: Any) -> Hashable:
+    def mark(value: Any) -> Any:
         if is_container(value):
             return type(value), tuple(contents(value))
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
