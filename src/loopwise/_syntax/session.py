@@ -108,9 +108,7 @@ class Session(Builder):
         self.has_drawn = False  # a random number with no key
         self.is_torch = False  # the dialect of the code at hand, which its callees inherit
         self.from_torch: set[Value] = set()
-        self.entries: dict[
-            int, Any
-        ] = {}  # by id, the scalars that torch has as views; see `sharing`
+        self.entries: dict[int, Any] = {}  # by id, the scalars that torch has as views
         self.constant_tensors = ConstantTensors(are_allowed=False)
 
     def at(self, frame: Frame, node: Any) -> None:
