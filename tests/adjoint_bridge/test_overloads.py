@@ -205,6 +205,60 @@ def test_outside_values_are_frozen_or_their_change_is_refused(kind):
             rf([2.0])
 
 
+@pytest.mark.parametrize("kind", [overload_eager_jax, overload_torch])
+def test_a_change_that_the_recorded_result_hides_is_refused(kind):
+    x, time, log = AdjFloat(0.0), 2.0, []
+    rf = reduced(kind(lambda x: log.append(len(log)) or x * time)(x), x)
+    assert (rf.derivative(), rf.derivative()) == ([2], [2])
+    time = 3.0
+    with pytest.raises(RuntimeError, match="has changed"):
+        rf.derivative()
+
+
+def test_so_is_one_of_a_modules_weights():
+    x, layer = Array([0.0]), torch.nn.Linear(1, 1, dtype=torch.float64)
+    rf = reduced(overload_torch(layer)(x).sum(), x)
+    assert rf.derivative()[0].value[0] == layer.weight.item()
+    layer.weight.data += 1
+    with pytest.raises(RuntimeError, match="has changed"):
+        rf.derivative()
+
+
+def test_so_is_one_under_a_custom_rule():
+    x, slope, time = AdjFloat(1.0), 2.0, 3.0
+    f = jax.custom_jvp(lambda x: 2 * x)
+    f.defjvp(lambda x, dx: (2 * x[0], slope * dx[0]))
+    g = overload_jax(lambda x: f(x) * time)
+    rf, time = reduced(g(x), x), 4.0
+    assert rf.derivative() == [6]
+    slope = 5.0
+    with pytest.raises(RuntimeError, match="has changed"):
+        rf.tlm([AdjFloat(1.0)])
+    assert rf([2.0]) == 12
+
+
+def test_jax_sees_a_change_behind_getattr_or_in_a_tensor():
+    weights, tensor = Weights(1.0, {}), torch.ones(())
+    g = overload_jax(lambda x: x * vars(weights)["scale"] * tensor.item())
+    assert g(1.0) == 1
+    weights.scale = 2.0
+    assert g(1.0) == 2
+    tensor *= 3
+    assert g(1.0) == 6
+
+
+@pytest.mark.parametrize("kind", [overload_jax, overload_torch])
+def test_a_pointwise_result_may_be_a_dataclass(kind):
+    result = kind(lambda x: Weights(x + x, {"one": 1.0}), in_axes=0)(Array(X))
+    assert result.scale.value.tolist() == (2 * X).tolist()
+    assert result.rows["one"].value.tolist() == [1, 1, 1]
+
+
+def test_a_function_may_read_one_of_cythons():
+    generator = np.random.default_rng(0)
+    assert overload_torch(lambda x: x * generator.integers(2, 3))(AdjFloat(1.5)) == 3
+
+
 def test_jax_traces_once():
     traces = []
     g, x = overload_jax(lambda x, t: traces.append(t) or (x * t).sum()), Array(X)

@@ -73,6 +73,13 @@ def test_an_array_made_of_taped_values_is_taped():
     assert (rf(3.0), rf.derivative()) == (39, 34)
 
 
+def test_an_adjfloat_before_an_array_in_a_ufunc_is_taped():
+    a, x = AdjFloat(2.0), Array([1.0, 4.0])
+    J = (np.maximum(a, x) + np.copysign(a, x)).sum() + np.multiply(a, a)
+    rf = ReducedFunctional(J, Control(a))
+    assert (rf(3.0), rf.derivative()) == (22, 9)
+
+
 REFUSED = {
     "float": lambda x: float(x.sum(keepdims=True).reshape(1)),
     "math": lambda x: math.sin(Array(1.0)),
@@ -96,7 +103,6 @@ REFUSED = {
     "flags": lambda x: x.value.setflags(write=True),
     "new value": lambda x: setattr(x, "value", X),
     "mask": lambda x: x[x > 0.5],
-    "after an AdjFloat": lambda x: np.multiply(AdjFloat(2.0), x),
     "no traced form": np.fft.fft,
 }
 

@@ -57,8 +57,9 @@ def host_of(value: object) -> Host | None:
 
 @functools.lru_cache(maxsize=1024)
 def _host_of_class(cls: type) -> Host | None:
-    packages = {base.__module__.partition(".")[0] for base in cls.__mro__}
-    names = {(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__}
+    # The class of Cython's functions has a descriptor for its `__module__`.
+    names = {(str(base.__module__).partition(".")[0], base.__name__) for base in cls.__mro__}
+    packages = {package for package, _ in names}
     if ("torch", "Tensor") in names:
         module = "torch"
     elif names & _JAX_CLASSES:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from pyadjoint import AdjFloat, OverloadedType, annotate_tape
+from pyadjoint.optimization.optimization import serialise_bounds
 
 from loopwise import _hosts as hosts
 from loopwise._errors import TraceError
@@ -48,11 +49,6 @@ def _operate(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     from loopwise.adjoint._overloads import operate
 
     return operate(function, args, kwargs)
-
-
-def _caller() -> str:
-    """The module whose code has had NumPy call one of `Array`'s hooks."""
-    return str(sys._getframe(2).f_globals.get("__name__"))
 
 
 def _operator(function: Callable[..., Any], *, is_reflected: bool = False) -> Any:
@@ -237,11 +233,6 @@ class Array(OverloadedType):  # type: ignore[misc]
         return map(self.__getitem__, range(len(self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if annotate_tape() and _caller() == AdjFloat.__module__:  # which has passed on a float
-            raise TypeError(
-                f"np.{ufunc.__name__} would take the AdjFloat before this Array off the tape; "
-                "use an operator, or wrap the AdjFloat in an Array"
-            )
         self._refuse_write(args[0] if method == "at" else kwargs.get("out"))
         return _operate(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
 
@@ -280,8 +271,9 @@ class Array(OverloadedType):  # type: ignore[misc]
         return self._off_tape("conversion").__dlpack_device__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if _caller() == "pyadjoint.optimization.optimization":
-            # `minimize` counts its bounds with `np.array`, where each must be one entry.
+        if sys._getframe(1).f_code is serialise_bounds.__code__:
+            # `minimize` counts its bounds with `np.array`, where each must be one entry. Nothing
+            # but the caller tells that from a conversion.
             entry = np.empty((), object)
             entry[()] = self
             return entry
@@ -348,6 +340,20 @@ class Array(OverloadedType):  # type: ignore[misc]
     @property
     def _ad_str(self) -> str:
         return f"Array{list(self.shape)}"
+
+
+def _giving_way(hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(hook)
+    def unless_beside_an_array(*args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(each, Array) for each in args):
+            return NotImplemented
+        return hook(*args, **kwargs)
+
+    return unless_beside_an_array
+
+
+# NumPy asks the first operand first, and an `AdjFloat` would pass itself on as a plain float.
+AdjFloat.__array_ufunc__ = _giving_way(AdjFloat.__array_ufunc__)
 
 
 def _form(array: Array) -> np.ndarray[Any, Any]:

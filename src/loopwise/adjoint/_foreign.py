@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ from loopwise.adjoint._libraries import Library
 Flat = Callable[..., list[Any]]
 
 _MOST_TRACES = 64
+_CHANGED = (
+    "something that the function reads from outside has changed since the call was recorded; "
+    "pass that as an argument"
+)
 
 
 def _pointwise(library: Library, function: Any, in_axes: Any, out_axes: Any) -> Any:
@@ -28,14 +33,22 @@ def _pointwise(library: Library, function: Any, in_axes: Any, out_axes: Any) -> 
     def mapped(*args: Any, **kwargs: Any) -> Any:
         parts, rebuild, _ = mapped_inputs(in_axes, args, {}, lambda numbers: numbers)
         moving = [part for part in parts if part.axis is not None]
+        # The libraries cannot stack a dataclass. A tree of axes is theirs to match, though.
+        is_flattened, forms = isinstance(out_axes, int), []
 
         def at_point(*slices: Any) -> Any:
             own = iter(slices)
             given = rebuild([x if axis is None else next(own) for _, x, axis in parts])
-            return function(*given[0], **kwargs)
+            result = function(*given[0], **kwargs)
+            if not is_flattened:
+                return result
+            form, numbers = Results.of(result)
+            forms.append(form)
+            return [*map(library.as_array, numbers)]
 
         over_points = library.vmap(at_point, tuple(part.axis for part in moving), out_axes)
-        return over_points(*(part.value for part in moving))
+        stacked = over_points(*(part.value for part in moving))
+        return forms[0].build(stacked) if is_flattened else stacked
 
     return mapped
 
@@ -143,9 +156,11 @@ class Recorder:
                 outputs = program.run(inputs)
             else:
                 outputs = [*map(values.copied, flat(*inputs))]
-                checked = _unless_changed(flat, inputs, outputs, same_draws)
-                program = _Checked(checked, self._differentiable(flat, inputs))
-                results = flat.results
+                program, results = self._differentiable(flat, inputs), flat.results
+                if is_annotating:
+                    # Equal results prove little: `time * x` is the same at any time, if `x` is 0.
+                    repeat = functools.partial(_repeat, flat, inputs, outputs, same_draws)
+                    program = _Checked(program, reads.Watch(reach), repeat)
 
         @contextlib.contextmanager
         def setting() -> Iterator[None]:
@@ -185,7 +200,11 @@ class Recorder:
                 return [*map(self._library.as_array, outputs)]  # a literal is a Python number
 
             reached = reach()  # tracing may have filled a cache
-            found = self._differentiable(function, inputs), flat.results, reached
+            program: Program = self._differentiable(function, inputs)
+            if rules := [*reads.rules_among(reached)]:  # which JAX only runs for a derivative
+                watch = reads.Watch(lambda: [x for f in rules for x in reads.reachable(f, ())])
+                program = _WithRules(program, _Checked(program, watch, lambda: None))
+            found = program, flat.results, reached
             self._traces[form, reads.fingerprint(reached)] = found
             if len(self._traces) > _MOST_TRACES:
                 del self._traces[next(iter(self._traces))]
@@ -197,41 +216,42 @@ def _is_numbers(value: Any) -> bool:
     return values.is_array(value) and not str(value.dtype).startswith("key")
 
 
-def _unless_changed(
+def _repeat(
     flat: Flat, inputs: Sequence[Any], outputs: Sequence[Any], same_draws: Callable[[], Any]
-) -> Callable[[], None]:
+) -> None:
     """What a function that is not traced reads from outside cannot be frozen, only checked."""
-
-    def check() -> None:
-        with same_draws():
-            again = flat(*inputs)
-        for old, new in zip(
-            map(values.to_numpy, outputs), map(values.to_numpy, again), strict=True
-        ):
-            slack = 0.0
-            if old.dtype.kind == "f":  # a GPU may add in any order
-                slack = 16 * np.finfo(old.dtype).eps * abs(old[np.isfinite(old)]).max(initial=0)
-            if old.shape != new.shape or not np.allclose(new, old, 0, slack, equal_nan=True):
-                raise RuntimeError(
-                    "the function no longer gives what it did when it was recorded, so something "
-                    "that it reads from outside has changed; pass that as an argument"
-                )
-
-    return check
+    with same_draws():
+        again = flat(*inputs)
+    for old, new in zip(map(values.to_numpy, outputs), map(values.to_numpy, again), strict=True):
+        slack = 0.0
+        if old.dtype.kind == "f":  # a GPU may add in any order
+            slack = 16 * np.finfo(old.dtype).eps * abs(old[np.isfinite(old)]).max(initial=0)
+        if old.shape != new.shape or not np.allclose(new, old, 0, slack, equal_nan=True):
+            raise RuntimeError(_CHANGED)
 
 
+@dataclass(frozen=True)
 class _Checked:
-    """A `Program` that makes a check before each run."""
+    """A `Program` that refuses to run once what it reads from outside has changed."""
 
-    def __init__(self, check: Callable[[], None], program: Program) -> None:
-        self._check, self._program = check, program
+    program: Program
+    watch: reads.Watch
+    repeat: Callable[[], None]
 
     def run(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        self._check()
-        return self._program.run(arrays)
+        if self.watch.has_changed(self.repeat):
+            raise RuntimeError(_CHANGED)
+        return self.program.run(arrays)
 
-    def jvp(self, inputs: tuple[int, ...]) -> "_Checked":
-        return _Checked(self._check, self._program.jvp(inputs))
+    def jvp(self, inputs: tuple[int, ...]) -> Program:
+        return replace(self, program=self.program.jvp(inputs))
 
-    def vjp(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "_Checked":
-        return _Checked(self._check, self._program.vjp(inputs, outputs))
+    def vjp(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Program:
+        return replace(self, program=self.program.vjp(inputs, outputs))
+
+
+class _WithRules:
+    """A `Program` whose derivatives are those of another."""
+
+    def __init__(self, values: Program, derivatives: Program) -> None:
+        self.run, self.jvp, self.vjp = values.run, derivatives.jvp, derivatives.vjp

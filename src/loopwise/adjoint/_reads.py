@@ -1,10 +1,12 @@
 """What a function that JAX or torch runs may read from outside, found without running it."""
 
+import contextlib
 import dis
 import functools
 import hashlib
 import numbers
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,7 +18,9 @@ from loopwise.adjoint._array import is_taped
 from loopwise.adjoint._values import is_array
 
 # The attributes by which a library's code reaches the user's.
-_HOOKS = {"__call__", "__wrapped__", "forward", "_modules"}
+_RULES = ("jvp", "fwd", "bwd")
+_HOOKS = {"__call__", "__wrapped__", "forward", "_modules", "_parameters", "_buffers", *_RULES}
+_MAKERS_OF_RULES = {"defjvp", "defjvps", "defvjp", "custom_gradient"}
 _LIBRARIES = {"jax", "torch"}
 _INSTALLED = ("site-packages", "dist-packages")
 
@@ -38,6 +42,8 @@ def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             read, named = read | _names(inner)[0], named | _names(inner)[1]
+        elif isinstance(inner, str):  # as for `getattr`
+            named.add(inner)
     return frozenset(read), frozenset(named)
 
 
@@ -92,12 +98,15 @@ def _attributes(instance: Any) -> dict[str, Any]:
     return contents(instance) if is_plain else dict(getattr(instance, "__dict__", {}))
 
 
-def fingerprint(reached: Iterable[Any]) -> Hashable:
+def fingerprint(reached: Iterable[Any]) -> tuple[Hashable, ...]:
     """Equal while they are the same, so long as they are kept alive."""
 
     def mark(value: Any) -> Any:
         if is_container(value):
             return type(value), tuple(contents(value))
+        if is_array(value) and hasattr(value, "detach"):
+            with contextlib.suppress(RuntimeError, TypeError, ValueError):  # NumPy has no such
+                value = value.numpy(force=True)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return value.shape, value.dtype.str, hashlib.blake2b(value.tobytes()).digest()
         if isinstance(value, numbers.Number | str | slice):
@@ -105,3 +114,30 @@ def fingerprint(reached: Iterable[Any]) -> Hashable:
         return None if isinstance(value, MethodType) else id(value)  # a method is made anew
 
     return tuple(map(mark, reached))
+
+
+def rules_among(reached: Iterable[Any]) -> Iterator[Any]:
+    """The custom derivatives of JAX's, and the functions that define some as they run."""
+    for value in reached:
+        if isinstance(value, FunctionType):
+            if _MAKERS_OF_RULES & _names(value.__code__)[1]:
+                yield value
+        elif type(value).__name__ in ("custom_jvp", "custom_vjp"):
+            yield from filter(None, map(vars(value).get, _RULES))
+
+
+class Watch:
+    """Tells whether what a function reads is still as it is now."""
+
+    def __init__(self, reach: Callable[[], list[Any]]) -> None:
+        self._reach, self._kept_alive = reach, reach()
+        self._then = fingerprint(self._kept_alive)
+
+    def has_changed(self, run: Callable[[], object]) -> bool:
+        """What a run of the function changes itself, as a log or a counter, does not count."""
+        before = fingerprint(_kept_alive := self._reach())
+        run()
+        if before == self._then:
+            return False
+        own = Counter(before) - Counter(after := fingerprint(self._reach()))
+        return before == after or (Counter(self._then) - Counter(before)).total() > own.total()
