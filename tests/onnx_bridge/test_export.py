@@ -2,6 +2,7 @@
 
 import doctest
 import functools
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import loopwise as lw
 from loopwise import random
+from loopwise.solve import fixed_point
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -217,3 +219,66 @@ def test_docstring():
     runner = doctest.DocTestRunner()
     runner.run(doctest.DocTestParser().get_doctest(export.__doc__, {}, "export", None, 0))
     assert runner.tries and not runner.failures
+
+
+def slopes_after_load(function, x):
+    """The gradient of the results' sum, and their change along ones, at each row."""
+    loaded = load(export(function, x[0]))
+    with lw.Environment(backend="numpy"):
+        gradients = lw.vmap(lw.grad(lambda row: np.sum(loaded(row))))(x)
+        return gradients, lw.vmap(lambda row: lw.jvp(loaded, (row,), (row * 0 + 1,))[1])(x)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_stop_gradient_survives_loading(dtype):
+    x = np.array([-2, 0.5, 3], dtype)
+    for slopes in slopes_after_load(lw.elementwise(lambda x: x * lw.stop_gradient(x)), x):
+        np.testing.assert_array_equal(slopes, x)
+
+
+def test_a_saved_gradient_has_its_slope_where_it_is_zero():
+    stress = lw.grad(lw.elementwise(lambda x: np.exp(x * x)))
+    for slopes in slopes_after_load(stress, np.array([0.0, 1.0])):
+        np.testing.assert_allclose(slopes, [2, 6 * np.e])
+    stress = lw.grad(lw.blockwise("(n)")(lambda v: np.sum(np.tanh(MATRIX @ v) ** 2)))
+    for slopes in slopes_after_load(stress, np.zeros((1, 16))):
+        np.testing.assert_allclose(slopes[0], 2 * (MATRIX.T @ MATRIX).sum(0))
+
+
+def test_a_value_whose_rule_is_lost_keeps_the_slope_of_its_steps():
+    root = lw.elementwise(lambda a: fixed_point(lambda x: (x + a / x) / 2, 1.0).x)
+    for slopes in slopes_after_load(root, np.array([4.0])):
+        np.testing.assert_allclose(slopes, [0.25])
+    inverse = lw.blockwise("(n)")(lambda v: np.linalg.pinv(v[None])[0, 0])
+    for slopes in slopes_after_load(inverse, np.array([[2.0]])):
+        np.testing.assert_allclose(slopes, -0.25)
+
+
+def test_a_failed_element_has_no_slope_after_loading():
+    @lw.elementwise
+    def square(x):
+        assert x > 0
+        return x * x
+
+    for slopes in slopes_after_load(square, np.array([3.0, -1.0])):
+        np.testing.assert_array_equal(slopes, [6, np.nan])
+
+
+def test_a_loaded_model_can_be_widened():
+    gain = np.array([3], "f4")
+    function = lw.elementwise(lambda x: lw.stop_gradient(x) * gain[0] + np.trunc(x))
+    loaded = load(export(function, np.float32(1)))
+    assert loaded.with_options(compute_dtype="float64", backend="numpy")(-1.1) == -1.1 * 3 - 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs pipes and modes")
+def test_saving_respects_what_is_at_the_path(tmp_path):
+    save = functools.partial(export, lw.elementwise(lambda x: x), 1.0)
+    (tmp_path / "private").touch(0o600)
+    save(path=tmp_path / "private")
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="not a regular file"):
+        save(path=tmp_path / "pipe")
+    with pytest.raises(FileNotFoundError, match=r"law\.onnx, as there is no folder"):
+        save(path=tmp_path / "missing" / "law.onnx")

@@ -68,7 +68,10 @@ def _factored(node: AddTo, producers: Producers) -> Sequence[Node]:
     if not (factors := operands(choice[1] if choice else value, op.multiply)):
         return []
     if choice:  # as `weigh` leaves it: 0 wherever either factor is
-        tests = {tuple(operands(x, op.not_equal)) for x in operands(choice[0], op.bitwise_and)}
+        counts, *others = operands(choice[0], op.bitwise_or) or choice[:1]
+        if any([*operands(x, op.equal)] != [choice[1]] * 2 for x in others):  # or is not NaN
+            return []
+        tests = {tuple(operands(x, op.not_equal)) for x in operands(counts, op.bitwise_and)}
         if choice[2] != zero or tests != {(factor, zero) for factor in factors}:
             return []
     sources = [(operands(factor, arrays.broadcast) or [factor])[0] for factor in factors]

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -49,9 +50,15 @@ def export(
 
 
 def _save(model: ModelProto, path: Path) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {path}, as there is no folder {path.parent}")
+    if path.exists() and not path.is_file():  # a pipe or a device would be replaced, not written to
+        raise OSError(f"cannot save {path}, as it exists and is not a regular file")
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         partial.write_bytes(model.SerializeToString())
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwise._ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType
+from loopwise._ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from loopwise.onnx._export.graphs import Graph, Tensor, element_type
 
 
@@ -132,6 +132,8 @@ def unit(graph: Graph, x: Tensor) -> Tensor:
     """1 or -1, by the sign bit of a float."""
     if number(graph, x) is not None:
         return graph.constant(np.copysign(1, graph.constants[x]), x.dtype)
+    if x.dtype != FLOAT64:  # whose bits would not fit their word once `compute_dtype` widens it
+        return through(graph, FLOAT64, lambda wide: unit(graph, wide), x)
     word = unsigned(x.dtype)
     sign, one = (graph.constant(bits, word) for bits in np.array([-0.0, 1], x.dtype).view(word))
     kept = graph.add("BitwiseAnd", bitcast(graph, x, word), sign)

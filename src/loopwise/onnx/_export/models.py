@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
@@ -16,6 +17,7 @@ from loopwise.onnx._export import arrays
 from loopwise.onnx._export.calls import Call, Result, as_numpy
 from loopwise.onnx._export.columns import Column, Lanes, joined, reshaped
 from loopwise.onnx._export.graphs import IR_VERSION, OPSET, Graph, Tensor, declared
+from loopwise.onnx._export.slopes import with_slopes
 from loopwise.onnx._export.staging import Stager
 
 MOST_BYTES = 2**31 - 1  # in one protobuf message
@@ -27,7 +29,8 @@ def model_of(call: Call) -> ModelProto:
         raise TypeError(f"{call.name} returns no numbers or arrays, and a model needs an output")
     frame = _Frame(call)
     columns = frame.columns()
-    variant = call.kernel.variant([x.varies + len(x.core) for x in columns])
+    kernel = replace(call.kernel, body=with_slopes(call.kernel.body))
+    variant = kernel.variant([x.varies + len(x.core) for x in columns])
     body = with_outer_products(variant.node).body
     body = delegated(body, arrays.emitter_of)
     inputs = [columns[n] for n in variant.order]
@@ -53,8 +56,12 @@ def _unmapped(graph: Graph, body: Region, inputs: Sequence[Column], n: int, name
 
 
 def _unless_failed(lanes: Lanes, x: Column, alive: Column) -> Column:
-    if_failed = lanes.constant(math.nan if x.dtype.kind == "f" else 0, x.dtype)
-    return lanes.where(alive, x, if_failed) if x.size else x
+    if alive == lanes.true or not x.size:
+        return x
+    if x.dtype.kind != "f":
+        return lanes.where(alive, x, lanes.constant(0, x.dtype))
+    one, nan = (lanes.constant(each, x.dtype) for each in (1, math.nan))
+    return lanes.apply("Mul", x, lanes.where(alive, one, nan))  # so that its slopes are NaN too
 
 
 class _Frame:
