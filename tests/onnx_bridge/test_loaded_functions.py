@@ -81,6 +81,33 @@ def test_shapes_that_do_not_fit():
         f(X, X[:2])
 
 
+@pytest.mark.parametrize("rows", [4, "n"])
+def test_an_argument_with_the_saved_number_of_rows_broadcasts_too(rows):
+    f = loaded(f"(double[{rows},3] a, double[{rows},3] b) => (y) {{ y = Concat<axis = 1>(a, b) }}")
+    for a in (X[6], X[5:, None]):
+        close(f(a, X[:4]), np.concatenate(np.broadcast_arrays(a, X[:4]), axis=-1))
+
+
+def test_values_do_not_decide_what_is_a_batch():
+    f = loaded("(int64[4] a, int64[4] b) => (y) { y = Sub(a, b) }")
+    assert f(5, np.array([1, 1, 1, 1])).tolist() == [4, 4, 4, 4]
+    assert f(5, np.array([1, 2, 3, 4])).tolist() == [4, 3, 2, 1]
+
+
+@pytest.mark.parametrize("rows", [3, "n"])
+def test_an_input_without_the_batch_stays_whole(rows):
+    f = loaded(f"(double[{rows},3] a, double[{rows},3] b) => (y) {{ y = Gemm<transB = 1>(a, b) }}")
+    close(f(X[:, None][:3], X[3:6]), X[:3, None] @ X[3:6].T)
+
+
+@pytest.mark.parametrize("rows", [4, "n"])
+def test_an_input_saved_with_one_row_does_not_vouch_for_the_others(rows):
+    inputs, x = f"(double[{rows},3] x, double[1] t) => (y)", X[:6].reshape(2, 3, 3)
+    close(loaded(inputs + "{ y = Mul(x, t) }")(x, X[6]), x * X[6, :, None])
+    with pytest.raises(ValueError, match="rows may not be independent"):
+        loaded(inputs + "{ s = Softmax<axis = 0>(x) y = Mul(s, t) }")(x, 1.0)
+
+
 def with_rows(nodes, rows):
     return f"""(double[{rows},4] x) => (double[] y) <int64[1] zero = {{0}}, int64[1] one = {{1}},
         int64[1] two = {{2}}, int64[1] back = {{-1}}, int64[1] far = {{-99}},
@@ -94,6 +121,8 @@ def with_rows(nodes, rows):
     "nodes",
     [
         "y = Add(x, v)",
+        "y = Expand(v, full)",
+        "y = ConstantOfShape<value = double[1] {2}>(full)",
         "e = Expand(v, full) y = Concat<axis = 1>(e, x)",
         "t = Transpose(x) p = MatMul(m, t) y = Transpose(p)",
         "c = Reshape(x, cube) y = MatMul(c, c)",
@@ -133,6 +162,7 @@ def test_independent_rows_run_on_any_number(nodes):
         "y = ReduceSum<keepdims = 0>(x, zero)",
         "b = Greater(x, v) a = ReduceMin(b) n = Neg(x) y = Where(a, x, n)",
         "y = EyeLike(x)",
+        "n = Neg(v) y = Add(v, n)",
     ],
 )
 def test_rows_that_depend_on_each_other_or_their_place_are_refused(nodes):
@@ -163,6 +193,19 @@ def test_weights(backend):
         f(X, weights={"c": W})
     with pytest.raises(ValueError, match=r"'b' has the shape \(2,\), not \(1,\)"):
         f(X, weights={"b": B[:1]})
+
+
+def test_an_update_under_a_wrong_name_is_refused():
+    f = loaded(layer(1))
+    close(f(X), law(X))
+    f.weights.update(W=2 * W)
+    with pytest.raises(TypeError, match="'W', which is not among"):
+        f(X)
+    del f.weights["W"], f.weights["w"]
+    with pytest.raises(TypeError, match="lacks 'w'"):
+        f(X)
+    f.weights["w"] = 2 * W
+    close(f(X), law(X, 2 * W))
 
 
 def test_floats_that_decide_a_shape_are_no_weights():

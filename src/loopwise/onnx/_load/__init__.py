@@ -147,9 +147,9 @@ class _Model(StandIn):
     def _weights(self, given: Any) -> dict[str, Any]:
         if not isinstance(given := {} if given is None else given, Mapping):
             raise TypeError("weights must be a dict with some of the keys of the model's weights")
-        if unknown := [name for name in given if name not in self._forms]:
-            raise TypeError(f"weights has {unknown[0]!r}, which is not among the model's weights")
         outside, weights = current().outside, {}
+        if problem := self._stranger_in(given) or outside.read(self, _misnamed):
+            raise TypeError(problem)
         for name, (dtype, shape) in self._forms.items():
             if name in given:
                 x = given[name]
@@ -159,6 +159,21 @@ class _Model(StandIn):
             if shape_of(x) != shape:
                 raise MismatchError(f"the weight {name!r} has the shape {shape}, not {shape_of(x)}")
         return weights
+
+    def _stranger_in(self, weights: Mapping[str, Any]) -> str:
+        """What is wrong with the names, if anything."""
+        if weights.keys() <= self._forms.keys():
+            return ""
+        name = next(name for name in weights if name not in self._forms)
+        return f"weights has {name!r}, which is not among the model's weights"
+
+
+def _misnamed(model: _Model, _: None) -> str:
+    """Read on each call, or else an update under a wrong name would pass unnoticed."""
+    if model.weights.keys() == model._forms.keys():
+        return ""
+    lacking = model._forms.keys() - model.weights.keys()
+    return model._stranger_in(model.weights) or f"weights lacks {min(lacking)!r}"
 
 
 def _weight(model: _Model, name: str) -> Any:

@@ -58,8 +58,12 @@ def on_one_row(run: Callable[..., Any], given: Sequence[Any], rows: int) -> Any:
     inputs = [*(_Cut(x, _FIRST) for x in values), *map(_Cut, region.params[len(values) :])]
     cutter, region = _Cutter(rows), tidy(region)
     outputs = cutter.region(region, inputs)
-    if any(each.type.shape[:1] != (rows,) for each in region.results):
-        raise EntangledError("an output does not have them as its first dimension")
+    for old, new in zip(region.results, outputs, strict=True):
+        # A weight that is merely as long is no batch, even if its entries are equal.
+        has_rows = old.type.shape[:1] == (rows,) and (
+            new.place or _spread(new.value) or known(from_graph(new.value)) is not None
+        )
+        _require(has_rows, "an output does not have them as its first dimension")
     return traced.build([cutter.at(each, _FIRST) for each in outputs])
 
 
@@ -73,6 +77,13 @@ def _shifted(place: _Place, axes: int) -> _Place:
 
 def _rank(cut: _Cut) -> int:
     return len(cut.value.type.shape)
+
+
+def _spread(x: Value) -> Value | None:
+    """What a value is a broadcast of, if it is one."""
+    maker = current().producers.get(x) if isinstance(x, Var) else None
+    is_broadcast = isinstance(maker, Apply) and maker.primitive is arrays.broadcast
+    return maker.inputs[0] if maker and is_broadcast else None
 
 
 def _require(holds: object, otherwise: str) -> None:
@@ -113,9 +124,8 @@ class _Cutter:
         x, shape = cut.value, self._shape(cut.value.type.sizes, place)
         if isinstance(x, Undefined) or self._is_guessing:
             return Undefined(x.type.dtype, shape)
-        maker = current().producers.get(x) if isinstance(x, Var) else None
-        if isinstance(maker, Apply) and maker.primitive is arrays.broadcast:
-            return shaping.broadcast(self._aligned(_Cut(maker.inputs[0]), place, len(shape)), shape)
+        if source := _spread(x):
+            return shaping.broadcast(self._aligned(_Cut(source), place, len(shape)), shape)
         problem = "a weight or an input may have other values for each of them"
         try:
             array = required(from_graph(x), "a row")
