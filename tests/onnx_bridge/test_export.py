@@ -268,7 +268,7 @@ def test_a_loaded_model_can_be_widened():
     gain = np.array([3], "f4")
     function = lw.elementwise(lambda x: lw.stop_gradient(x) * gain[0] + np.trunc(x))
     loaded = load(export(function, np.float32(1)))
-    assert loaded.with_options(compute_dtype="float64", backend="numpy")(-1.25) == -4.75
+    assert loaded.with_options(compute_dtype="float64", backend="numpy")(-1.1) == -1.1 * 3 - 1
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs pipes and modes")

@@ -20,8 +20,8 @@ from loopwise._trace.values import (
     kind_of_any,
 )
 from loopwise.onnx._load.graphs import Graph
-from loopwise.onnx._load.interpreter import static_positions, widened
-from loopwise.onnx._operators.table import TABLE, UnsupportedError, dtype_from
+from loopwise.onnx._load.interpreter import static_positions
+from loopwise.onnx._operators.table import TABLE, UnsupportedError, dtype_from, widened
 
 
 class Input(NamedTuple):

@@ -11,7 +11,6 @@ import onnx
 from onnx.defs import OpSchema
 
 from loopwise._errors import TraceError
-from loopwise._ir.types import DType
 from loopwise._syntax.session import current
 from loopwise._trace.scalars import blame
 from loopwise._trace.values import (
@@ -24,7 +23,7 @@ from loopwise._trace.values import (
 )
 from loopwise.onnx._load.graphs import Attribute, Graph, Node, Reader, require_supported
 from loopwise.onnx._operators.constants import required
-from loopwise.onnx._operators.table import TABLE, Entry, UnsupportedError
+from loopwise.onnx._operators.table import TABLE, Entry, UnsupportedError, widened
 
 Attributes = Mapping[str, Attribute]
 Scope = ChainMap[str, Any]
@@ -100,12 +99,6 @@ class Interpreter:
     def _call(self, function: Graph, inputs: list[Any], attributes: Attributes) -> list[Any]:
         padded = [*inputs, *[None] * len(function.inputs)][: len(function.inputs)]
         return self.run(function, ChainMap(), {**function.defaults, **attributes}, *padded)
-
-
-def widened(dtype: DType) -> DType:
-    """`compute_dtype` may make a model's floats wider, but never narrower."""
-    wanted = current().options.compute_dtype
-    return np.promote_types(dtype, wanted) if dtype.kind == "f" and wanted is not None else dtype
 
 
 def _naming(node: Node, error: Exception) -> Exception:

@@ -9,7 +9,7 @@ from loopwise._ir.ops import primitives as op
 from loopwise._trace.builder import emit
 from loopwise._trace.scalars import cast
 from loopwise._trace.values import from_graph, graph_value
-from loopwise.onnx._operators.table import UnsupportedError, dtype_from, implements
+from loopwise.onnx._operators.table import UnsupportedError, dtype_from, implements, widened
 
 
 def converted(x: Any, dtype: Any) -> Any:
@@ -28,7 +28,7 @@ def converted(x: Any, dtype: Any) -> Any:
 # `saturate` and `round_mode` only concern the floats of 8 bits, which `dtype_from` refuses.
 @implements("Cast")
 def _cast(x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
-    return converted(x, dtype_from(to))
+    return converted(x, widened(dtype_from(to)))
 
 
 @implements("CastLike")

@@ -25,10 +25,12 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import onnx
 
 from loopwise._errors import TraceError
 from loopwise._ir.types import STORED, DType
+from loopwise._syntax.session import current
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -76,3 +78,9 @@ def chosen(attribute: str, value: Any, choices: Mapping[Any, T]) -> T:
     if value not in choices:
         raise UnsupportedError(f"{attribute}={value!r} is not supported")
     return choices[value]
+
+
+def widened(dtype: DType) -> DType:
+    """`compute_dtype` may make a model's floats wider, but never narrower."""
+    wanted = current().options.compute_dtype
+    return np.promote_types(dtype, wanted) if dtype.kind == "f" and wanted is not None else dtype
