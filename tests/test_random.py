@@ -188,3 +188,8 @@ def test_jax_draws_with_keys_under_its_transformations():
 def test_docstrings():
     failed, attempted = doctest.testmod(random)
     assert attempted and not failed
+
+
+def test_another_generator_is_refused_with_a_way_out():
+    with pytest.raises(lw.TraceError, match=r"loopwise\.random"):
+        lw.elementwise(lambda x: x + np.random.random())(1.0)

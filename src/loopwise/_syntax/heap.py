@@ -209,8 +209,8 @@ def root_of(value: Any) -> Any:
     return value
 
 
-def side_effect(what: str) -> TraceError:
+def side_effect(what: str, remedy: str = "") -> TraceError:
     return TraceError(
         f"{what}, which would happen once, while compiling, and not for each element",
-        'Do it before or after the call, or debug with backend="python".',
+        remedy or 'Do it before or after the call, or debug with backend="python".',
     )
