@@ -18,6 +18,7 @@ from loopwise._api.programs import Programs
 from loopwise._api.tracing import Request
 from loopwise._backends import python
 from loopwise._backends.native.shortcuts import Plan
+from loopwise._contexts import holding
 from loopwise._environment import LATEST, current_environment
 from loopwise._hosts import numpy as host
 from loopwise._hosts import seeds
@@ -287,7 +288,7 @@ class Function(StandIn):
         stream = streams.RUNNING.get()
         if stream and inlining.catches(settings, reports_success):
             stream = stream.children(1)(0)
-        with python.suspended(), streams.drawing_from(stream):
+        with python.suspended(), holding(streams.RUNNING, stream):
             return self.with_options(backend="python")._call(
                 args, kwargs, reports_success=reports_success
             )

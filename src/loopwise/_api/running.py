@@ -16,6 +16,7 @@ from loopwise._backends import batches, python
 from loopwise._backends.interface import Array
 from loopwise._backends.kernel import NumpyEngine, widened
 from loopwise._backends.reporting import for_element
+from loopwise._contexts import holding
 from loopwise._errors import TraceError
 from loopwise._hosts import numpy, seeds
 from loopwise._ir.types import Shape, Type
@@ -115,7 +116,7 @@ def _run_in_python(
         ]
         args, kwargs = arguments.rebuild(cast_floats(cores, options.compute_dtype, []), own)
         try:
-            with streams.drawing_from(stream_of(index)):
+            with holding(streams.RUNNING, stream_of(index)):
                 result = function(*args, **kwargs)
         except TraceError:
             raise

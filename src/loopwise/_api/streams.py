@@ -5,8 +5,7 @@ pass sees them, so none can be merged or moved, and a derivative repeats them wi
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -164,12 +163,3 @@ class Running:
 
 
 RUNNING: ContextVar[Running | None] = ContextVar("stream", default=None)
-
-
-@contextmanager
-def drawing_from(stream: Running | None) -> Iterator[None]:
-    token = RUNNING.set(stream)
-    try:
-        yield
-    finally:
-        RUNNING.reset(token)

@@ -10,7 +10,6 @@ from loopwise import _hosts as hosts
 from loopwise._api.cores import Whole
 from loopwise._api.function import Function, is_importable
 from loopwise._backends import python
-from loopwise._errors import TraceError
 from loopwise._syntax import access, calls
 from loopwise._syntax.objects import StandIn
 from loopwise._syntax.session import current
@@ -84,4 +83,4 @@ def reads_differentiable_arrays(
 
 def refuse_python_backend() -> None:
     if python.IS_RUNNING.get():
-        raise TraceError('backend="python" has no derivatives', "Use any other backend.")
+        raise python.no_derivatives()

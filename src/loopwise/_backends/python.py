@@ -1,15 +1,16 @@
 """The `python` backend: calls the function itself on each element, for debugging."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from loopwise._backends.interface import Array
-from loopwise._errors import LoopwiseError
+from loopwise._contexts import holding
+from loopwise._errors import LoopwiseError, TraceError
 from loopwise._ir.types import STORED, Shape
 from loopwise._trace.scalars import is_scalar, kind_of
 from loopwise._trees import Structure, flatten
@@ -20,14 +21,13 @@ IS_RUNNING: ContextVar[bool] = ContextVar("python_backend", default=False)
 FAILED = object()
 
 
-@contextmanager
-def suspended() -> Iterator[None]:
+def suspended() -> AbstractContextManager[None]:
     """Make calls as if from outside any function."""
-    token = IS_RUNNING.set(False)
-    try:
-        yield
-    finally:
-        IS_RUNNING.reset(token)
+    return holding(IS_RUNNING, False)
+
+
+def no_derivatives() -> TraceError:
+    return TraceError('backend="python" has no derivatives', "Use any other backend.")
 
 
 def run(

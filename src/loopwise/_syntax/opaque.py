@@ -111,7 +111,8 @@ def _require_pure(function: Any) -> None:
     package = ".".join(module.split(".")[: 2 if module.startswith("numpy") else 1])
     is_builtin = any(function is getattr(builtins, name, None) for name in _IMPURE_FUNCTIONS)
     if is_builtin or package in _IMPURE_MODULES:
-        remedy = "Draw with loopwise.random, or before the call." * package.endswith("random")
+        draws = package.endswith("random")
+        remedy = "Draw with loopwise.random, or before the call." if draws else ""
         raise side_effect(f"this calls {describe(function)}", remedy)
 
 

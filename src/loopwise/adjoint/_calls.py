@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pyadjoint import stop_annotating
 
+from loopwise._contexts import holding
 from loopwise.adjoint import _values as values
 from loopwise.adjoint._array import IS_INSIDE
 
@@ -35,12 +36,8 @@ class Slot(NamedTuple):
 @contextmanager
 def inside(setting: Any) -> Iterator[None]:
     """Where the user's function may run."""
-    token = IS_INSIDE.set(True)
-    try:
-        with setting, stop_annotating():
-            yield
-    finally:
-        IS_INSIDE.reset(token)
+    with holding(IS_INSIDE, True), setting, stop_annotating():
+        yield
 
 
 @dataclass

@@ -11,8 +11,8 @@ from loopwise import _hosts as hosts
 from loopwise._api import running
 from loopwise._api.function import Function
 from loopwise._api.wrappers import APPLY, run_like
+from loopwise._backends import python
 from loopwise._backends.kernel import Kernel
-from loopwise._errors import TraceError
 from loopwise._trees import flatten, map_leaves, split
 from loopwise.adjoint import _values as values
 from loopwise.adjoint._array import is_taped, plain, stray
@@ -62,7 +62,7 @@ def record(
         if out:
             raise TypeError("writing to out= would take the result off the tape")
         if request.options.backend == "python":
-            raise TraceError('backend="python" has no derivatives', "Use any other backend.")
+            raise python.no_derivatives()
         trace, arrays = function._find(arguments, request)
         reads = trace.reads.retake([*arguments.roots, function._py_func]) or []
         if any(isinstance(each, AdjFloat) for each in reads):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 
 from loopwise import _hosts as hosts
 from loopwise._api.rules.stop import stop_gradient
@@ -20,6 +20,7 @@ from loopwise._trace.values import from_graph, is_numeric
 from loopwise._trees import flatten, map_leaves
 from loopwise.torch._aten.table import aten
 from loopwise.torch._capture import capturing, hold, release
+from loopwise.torch._environment import LocalMode
 from loopwise.torch._running import kernels, strides, tensors
 from loopwise.torch._running.rewrites import FUNCTIONS, rewrites
 from loopwise.torch._running.schemas import Call, leaves, mapped
@@ -79,7 +80,7 @@ class _Guest:
             return release(value)
 
 
-class _Mode(TorchDispatchMode):  # type: ignore[misc]
+class _Mode(LocalMode):
     """A detached tensor gets a *twin* storage, with the same values and its own derivative."""
 
     def __init__(self, vet: Callable[[Tensor], None]) -> None:
@@ -87,13 +88,6 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         self._vet = vet
         self._twins = weakref.WeakKeyDictionary[Any, Any]()  # for a storage, all of its family
         self._blocks = weakref.WeakKeyDictionary[Any, Any]()  # where each twin was made
-
-    # The inherited pair also sets flags for the whole process.
-    def __enter__(self) -> None:
-        torch._C._push_on_torch_dispatch_stack(self)
-
-    def __exit__(self, *exception: object) -> None:
-        torch._C._pop_torch_dispatch_stack(None)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():

@@ -1,9 +1,8 @@
 """`Environment`, whose two modes hand each of torch's calls to `dispatch`."""
 
-import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from loopwise import _environment as general
 from loopwise import _hosts as hosts
+from loopwise._contexts import holding
 from loopwise._hosts.torch.tensors import Tensor
 from loopwise._options import Options
 from loopwise._trace.builder import ACTIVE
@@ -162,7 +162,7 @@ class Environment(general.Environment):
             return None
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            with _overriding(op):
+            with holding(_OVERRIDDEN, (*_OVERRIDDEN.get(), op)):
                 return found(*args, **kwargs)
 
         return run
@@ -214,15 +214,6 @@ def _is_transforming() -> bool:
     return type(trace).__name__ != "EvalTrace"
 
 
-@contextlib.contextmanager
-def _overriding(op: Any) -> Iterator[None]:
-    token = _OVERRIDDEN.set((*_OVERRIDDEN.get(), op))
-    try:
-        yield
-    finally:
-        _OVERRIDDEN.reset(token)
-
-
 class _FunctionMode(TorchFunctionMode):  # type: ignore[misc]
     """With one of these, torch's modules also keep off their fused fast paths."""
 
@@ -235,18 +226,21 @@ class _FunctionMode(TorchFunctionMode):  # type: ignore[misc]
         return self._environment.dispatch(op, *args, **kwargs or {})
 
 
-class _OperatorMode(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, environment: Environment) -> None:
-        super().__init__()
-        self._environment = environment
+class LocalMode(TorchDispatchMode):  # type: ignore[misc]
+    """torch's own also sets flags for the whole process, which two threads would leave set."""
 
-    # The inherited pair also sets flags for the whole process, which two threads would leave set.
     def __enter__(self) -> Self:
         torch._C._push_on_torch_dispatch_stack(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         torch._C._pop_torch_dispatch_stack(None)
+
+
+class _OperatorMode(LocalMode):
+    def __init__(self, environment: Environment) -> None:
+        super().__init__()
+        self._environment = environment
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(map(_has_own_dispatch, types)):

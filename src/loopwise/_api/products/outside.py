@@ -13,8 +13,8 @@ from loopwise._api.products import inside
 from loopwise._api.products.matching import TANGENTS, for_numbers, matched, no_tangent
 from loopwise._api.results import localised
 from loopwise._api.wrappers import APPLY, refuse_python_backend, run_like
+from loopwise._backends import python
 from loopwise._backends.kernel import Kernel
-from loopwise._errors import TraceError
 from loopwise._syntax import access
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.scalars import cast, computed_as
@@ -36,7 +36,7 @@ class _Call:
             function, args, skipped = run_like(function, APPLY), (function, *primals), 1
         arguments, _, request = function._prepare(args, {}, reports_success=False)
         if request.options.backend == "python":
-            raise TraceError('backend="python" has no derivatives', "Use any other backend.")
+            raise python.no_derivatives()
         self.trace, arrays = function._find(arguments, request)
         self.arrays = running.seeded(self.trace, arrays)
         self.kernel = self.trace.kernel

@@ -34,6 +34,14 @@ def has_derivative(tensor: Tensor) -> bool:
     )
 
 
+def save(ctx: Any, tensors: Sequence[Tensor], output: Sequence[Tensor]) -> None:
+    """For rules that run the function again, in either mode."""
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+    ctx.mark_non_differentiable(*(each for each in output if not each.is_floating_point()))
+    ctx.set_materialize_grads(False)
+
+
 def given_changes(tensors: Sequence[Tensor | None]) -> dict[int, Tensor]:
     given = {position: each for position, each in enumerate(tensors) if each is not None}
     if any(map(torch._C._functorch.is_legacy_batchedtensor, given.values())):
@@ -52,10 +60,7 @@ class LoopwiseKernel(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.kernel, *tensors = inputs
-        ctx.save_for_backward(*tensors)
-        ctx.save_for_forward(*tensors)
-        ctx.mark_non_differentiable(*(each for each in output if not each.is_floating_point()))
-        ctx.set_materialize_grads(False)
+        save(ctx, tensors, output)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:

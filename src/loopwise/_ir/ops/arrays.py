@@ -82,10 +82,13 @@ def as_slice(part: range | None) -> slice:
     return slice(part.start, part.stop if part.stop >= 0 else None, part.step) if part else slice(0)
 
 
+def indexed_first(key: Key) -> list[int]:
+    return sorted(range(len(key)), key=lambda axis: key[axis] is not None)
+
+
 def _window(xp: Any, x: Any, indices: Sequence[Any], key: Key) -> tuple[Any, tuple[Any, ...]]:
     """A view with the slices taken and the indexed axes first, and what to index that with."""
-    order = sorted(range(len(key)), key=lambda axis: key[axis] is not None)
-    view = xp.transpose(x[(*map(as_slice, key), ...)], order)
+    view = xp.transpose(x[(*map(as_slice, key), ...)], indexed_first(key))
     clamped = (xp.clip(at, 0, size - 1) for at, size in zip(indices, view.shape, strict=False))
     return view, (*clamped, ...)
 

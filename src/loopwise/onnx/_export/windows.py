@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from loopwise._ir.ops.arrays import Key, whole
+from loopwise._ir.ops.arrays import Key, indexed_first, whole
 from loopwise._ir.types import BOOL, Shape
 from loopwise.onnx._export.columns import Column, Lanes, reshaped
 from loopwise.onnx._export.graphs import Tensor
@@ -30,7 +30,7 @@ def read(lanes: Lanes, x: Column, key: Key, indices: Sequence[Column]) -> Column
         x = Column(taken, x.core[:axis] + x.core[axis + 1 :], x.varies)
         return read(lanes, x, key[:axis] + key[axis + 1 :], indices[1:])
     at = _rows(lanes, indices, [x.core[n] for n in axes])
-    x = lanes.transpose(_sliced(lanes, x, key), _indexed_first(key))
+    x = lanes.transpose(_sliced(lanes, x, key), indexed_first(key))
     row = x.core[len(axes) :]
     x = lanes.reshape(x, (math.prod(x.core[: len(axes)]), *row))
     if x.varies and at.varies:
@@ -125,10 +125,6 @@ def _rows(lanes: Lanes, indices: Sequence[Column], sizes: Sequence[int]) -> Colu
             index = lanes.apply("Add", lanes.apply("Mul", rows, lanes.constant(size)), index)
         rows = index
     return lanes.constant(0) if rows is None else rows
-
-
-def _indexed_first(key: Key) -> list[int]:
-    return sorted(range(len(key)), key=lambda axis: key[axis] is not None)
 
 
 def _sliced(lanes: Lanes, x: Column, key: Key) -> Column:

@@ -1,14 +1,15 @@
 """Finds the values of tensors that follow from constants and shapes alone."""
 
 import functools
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from loopwise._api.decorators import jit
+from loopwise._contexts import holding
 from loopwise._ir.graph import Constant, Node, Region, Value, Var
 from loopwise._ir.ops.structured import Effect
 from loopwise._syntax.session import current
@@ -26,14 +27,9 @@ class VaryingError(UnsupportedError):
     """A shape would change from one call or trip to the next."""
 
 
-@contextmanager
-def starting_from(inputs: Iterable[Value]) -> Iterator[None]:
+def starting_from(inputs: Iterable[Value]) -> AbstractContextManager[None]:
     """Look no further back than these, since a trace may be reused for other arguments."""
-    token = _INPUTS.set(frozenset(inputs))
-    try:
-        yield
-    finally:
-        _INPUTS.reset(token)
+    return holding(_INPUTS, frozenset(inputs))
 
 
 def known(x: Any) -> Any:

@@ -130,10 +130,7 @@ class _JaxFunction(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.program, *tensors = inputs
         ctx.is_float = [each.is_floating_point() for each in output]
-        ctx.save_for_backward(*tensors)
-        ctx.save_for_forward(*tensors)
-        ctx.mark_non_differentiable(*(each for each in output if not each.is_floating_point()))
-        ctx.set_materialize_grads(False)
+        autograd.save(ctx, tensors, output)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:

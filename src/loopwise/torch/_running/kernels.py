@@ -11,7 +11,7 @@ import numpy as np
 from loopwise import _hosts as hosts
 from loopwise._backends.kernel import Kernel
 from loopwise._backends.native import target
-from loopwise._ir.graph import Region, Value, Var
+from loopwise._ir.graph import Value, Var
 from loopwise._ir.types import Type
 from loopwise._ir.verifier import verified
 from loopwise._locks import COMPILING
@@ -87,14 +87,7 @@ def _kernel(function: Callable[..., Value], static: Sequence[Any], types: Sequen
 
 def trimmed(kernel: Kernel) -> tuple[Kernel, list[int]]:
     """Without the parameters that it does not use, and the positions of the others."""
-    used = _used(kernel.body)
+    used = set(kernel.body.uses())
     positions = [n for n, param in enumerate(kernel.body.params) if param in used]
     body = replace(kernel.body, params=[kernel.body.params[n] for n in positions])
     return replace(kernel, body=body, usually_shared=(True,) * len(positions)), positions
-
-
-def _used(region: Region) -> set[Value]:
-    used = set(region.results)
-    for node in region.nodes:
-        used.update(node.inputs, *map(_used, node.regions))
-    return used

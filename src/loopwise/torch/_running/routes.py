@@ -5,7 +5,7 @@ import enum
 import functools
 import math
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,6 +14,7 @@ import torch._dynamo  # meta kernels import it, which must not first happen unde
 from torch._decomp import decomposition_table
 
 from loopwise import _hosts as hosts
+from loopwise._contexts import holding
 from loopwise._errors import TraceError
 from loopwise._hosts.torch import operator
 from loopwise._hosts.torch.keys import kernel_of
@@ -268,7 +269,7 @@ def _decompose(call: Call, context: Context) -> Any:
     function, key = decomposition_of(call.op), forms.signature(call, [])
     result = NotImplemented
     if function is not None and key not in _DECOMPOSING.get():  # some lead back to themselves
-        with _decomposing(key), context.watching:
+        with holding(_DECOMPOSING, (*_DECOMPOSING.get(), key)), context.watching:
             try:
                 result = call.run(function)
             except NotImplementedError as error:
@@ -281,15 +282,6 @@ def _decompose(call: Call, context: Context) -> Any:
     if result is NotImplemented:
         raise UnservedError("with these arguments" if call.op in TABLE else _MISSING)
     return result
-
-
-@contextlib.contextmanager
-def _decomposing(key: Hashable) -> Iterator[None]:
-    token = _DECOMPOSING.set((*_DECOMPOSING.get(), key))
-    try:
-        yield
-    finally:
-        _DECOMPOSING.reset(token)
 
 
 def _conformed(result: Any, expected: list[Any], given: list[Tensor], setting: Setting) -> Any:

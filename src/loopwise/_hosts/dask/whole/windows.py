@@ -17,7 +17,7 @@ from loopwise._hosts.dask.chunks import Chunks
 from loopwise._hosts.dask.whole import blocks, shapes
 from loopwise._hosts.dask.whole.space import Space
 from loopwise._hosts.dask.whole.values import Held, current, is_here
-from loopwise._ir.ops.arrays import Key, as_slice
+from loopwise._ir.ops.arrays import Key, as_slice, indexed_first
 from loopwise._ir.types import Shape
 
 
@@ -78,10 +78,6 @@ def _inside(
     return inside, tuple(at[inside] for at in local)
 
 
-def _indexed_first(key: Key) -> list[int]:
-    return sorted(range(len(key)), key=lambda axis: key[axis] is not None)
-
-
 def read(space: Space, x: Held, indices: Sequence[Held], key: Key, shape: Shape) -> Held:
     key, indices = _with_known(x.shape, indices, key)
     if isinstance(here := current(x), np.ndarray):
@@ -89,7 +85,7 @@ def read(space: Space, x: Held, indices: Sequence[Held], key: Key, shape: Shape)
     else:
         sliced = space.array(x)[tuple(map(as_slice, key))]
     if indices:
-        source = space.lazy(sliced.transpose(_indexed_first(key)))
+        source = space.lazy(sliced.transpose(indexed_first(key)))
         sliced = _gathered(space, space.array(source), indices)
     return shapes.reshape(space, space.lazy(sliced), shape)
 
@@ -173,7 +169,7 @@ def _written(
     lead: Chunks,
     adds: bool,
 ) -> Any:
-    spans, order = blocks.spans(target.chunks), _indexed_first(key)
+    spans, order = blocks.spans(target.chunks), indexed_first(key)
     indexed, sliced = order[: len(indices)], order[len(indices) :]
     sizes = tuple(target.shape[axis] for axis in indexed)
     overlaps = {
@@ -220,7 +216,7 @@ def _put(
             return block
         values = np.asarray(values)[inside]
     result = np.array(block)
-    view = result[tuple(map(as_slice, key))].transpose(_indexed_first(key))
+    view = result[tuple(map(as_slice, key))].transpose(indexed_first(key))
     with np.errstate(all="ignore"):
         if not adds:
             view[places] = values
