@@ -62,5 +62,5 @@ def test_import_is_light(tmp_path):
 
 
 def test_only_the_documented_names_are_public():
-    imported_apart = {"special", "solve", "random", "torch", "onnx", "adjoint"}
+    imported_apart = {"special", "solve", "random", "torch", "onnx", "adjoint", "cpp"}
     assert {name for name in vars(lw) if name[0] != "_"} - imported_apart == set(lw.__all__)
