@@ -40,10 +40,11 @@ def export(
     >>> v.name, [size.dim_param or size.dim_value for size in v.type.tensor_type.shape.dim]
     ('v', ['batch', 3])
     """
-    from loopwise.onnx._export import calls, models
+    from loopwise._api import exporting
+    from loopwise.onnx._export import models
 
     target = None if path is None else Path(path)
-    model = models.model_of(calls.traced(f, example_args, example_kwargs))
+    model = models.model_of(exporting.traced(f, example_args, example_kwargs))
     if target is not None:
         _save(model, target.resolve())
     return model

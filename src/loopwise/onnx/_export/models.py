@@ -8,13 +8,13 @@ import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 
 import loopwise
+from loopwise._api.exporting import Call, Result, as_numpy
 from loopwise._backends.outer_products import with_outer_products
 from loopwise._ir.flow import independent_nodes
 from loopwise._ir.graph import Region
 from loopwise._ir.types import BOOL, INT64, DType, Type
 from loopwise._transforms.routines import delegated
 from loopwise.onnx._export import arrays
-from loopwise.onnx._export.calls import Call, Result, as_numpy
 from loopwise.onnx._export.columns import Column, Lanes, joined, reshaped
 from loopwise.onnx._export.graphs import IR_VERSION, OPSET, Graph, Tensor, declared
 from loopwise.onnx._export.slopes import with_slopes

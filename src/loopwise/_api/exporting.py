@@ -23,8 +23,8 @@ Path: TypeAlias = tuple[Any, ...]
 
 class Operand(NamedTuple):
     name: str
-    value: Any  # the example, or what the model is to hold
-    place: tuple[int, ...] | None  # orders it among the model's inputs, if it is one
+    value: Any  # the example, or what the export is to hold
+    place: tuple[int, ...] | None  # orders it among the export's inputs, if it is one
     axis: int = 0  # where its batch dimension is, under `vmap`
 
 
@@ -40,6 +40,7 @@ class Call(NamedTuple):
     results: list[Result]
     draws: bool
     broadcasts: bool  # or else its batches must be equal
+    batched: int  # how many of the operands, from the first, may have batch dimensions
 
 
 class _Given(NamedTuple):
@@ -87,7 +88,8 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
             place = None if given.place(slot) is None else order
         operands.append(Operand(_spelled(path), value, place))
     results = [Result(_spelled(path)) for path in _result_paths(trace)]
-    return Call(function.__name__, trace.kernel, operands, results, trace.draws, broadcasts=True)
+    batched = 0 if trace.kernel.is_whole else len(arguments.arrays)
+    return Call(function.__name__, trace.kernel, operands, results, trace.draws, True, batched)
 
 
 def _as_jit(function: Any) -> Function:
@@ -116,7 +118,7 @@ def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
     results = [
         Result(_spelled(p), axis) for p, axis in zip(_result_paths(trace), placed, strict=True)
     ]
-    return Call(mapped.__name__, trace.kernel, operands, results, trace.draws, broadcasts=False)
+    return Call(mapped.__name__, trace.kernel, operands, results, trace.draws, False, len(axes))
 
 
 def _parameter_at(function: Any, slot: int | str) -> Path:
@@ -137,7 +139,7 @@ def _trace(
     """With each input's path and value, and for a part of an argument its order among those."""
     arguments, out, request = function._prepare(args, dict(kwargs), reports_success=attempts)
     if out:
-        raise TypeError("a model makes its own results, so export takes no 'out'")
+        raise TypeError("an exported function makes its own results, so export takes no 'out'")
     trace, values = function._find(arguments, request)
     pairs = zip(arguments.parameters.names, arguments.structures, strict=True)
     leaves = list(enumerate(path for name, tree in pairs for path in _paths(tree, (name,))))
