@@ -4,13 +4,19 @@ BIN = .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chart fuzz fuzz-dask models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
+.PHONY: demo test test-core lint bench chart fuzz fuzz-dask models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+# The tests that need no array library but NumPy, on any Python: `make test-core PYTHON=python3.13`.
+CORE = .venv-core-$(notdir $(PYTHON))
+WORKERS ?= auto
+test-core: $(CORE)/installed
+	$(CORE)/bin/pytest -q -n $(WORKERS) --dist worksteal --core
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -63,6 +69,11 @@ onnx-coverage: .venv/installed-test
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/python -m pip install --quiet --editable .
+	touch $@
+
+$(CORE)/installed: pyproject.toml
+	$(PYTHON) -m venv $(CORE)
+	$(CORE)/bin/python -m pip install --quiet --editable ".[test-core]"
 	touch $@
 
 $(BIN)/python:

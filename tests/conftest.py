@@ -5,6 +5,8 @@ import pytest
 
 from loopwise._ir import verifier
 
+pytest_plugins = ["core_only"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated_and_verified(tmp_path_factory):
