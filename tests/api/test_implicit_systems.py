@@ -4,16 +4,11 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from array_cases import differences
 
 # Its first pivot is zero.
 MATRIX = np.array([[0.0, 2.0, 1.0], [3.0, 1.0, 0.0], [1.0, -1.0, 4.0]])
 RIGHT = np.array([1.0, 2.0, 3.0])
-
-
-def differences(function, x, step=1e-6):
-    moves = step * np.eye(x.size).reshape(-1, *x.shape)
-    slopes = [(function(x + move) - function(x - move)) / (2 * step) for move in moves]
-    return np.stack(slopes, -1).reshape(*np.shape(slopes[0]), *x.shape)
 
 
 @lw.implicit(lambda x, matrix, right: matrix @ x - right)

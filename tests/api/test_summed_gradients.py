@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import loopwise as lw
+from array_cases import differences
 from derivative_cases import kepler
 from support import peak_bytes
 
@@ -28,11 +29,6 @@ def relax(x, rates):
     for k in range(int(20 * x)):
         x += 0.01 * math.sin(rates[k % 2, 1] * x) + 0.01 * rates[0, 0]
     return x
-
-
-def differences(f, array, h=1e-6):
-    steps = np.eye(array.size).reshape(-1, *array.shape) * h
-    return np.reshape([(f(array + s) - f(array - s)) / (2 * h) for s in steps], array.shape)
 
 
 def test_broadcast_arguments_get_summed_gradients(backend):
