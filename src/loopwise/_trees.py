@@ -72,6 +72,14 @@ class Structure:
             return next(leaves)
         return self.layout.build([child.build(leaves) for child in self.children])
 
+    def routes(self) -> Iterator[tuple[tuple[Layout, Any], ...]]:
+        """For each leaf, the levels that lead to it, with the key that is taken in each."""
+        if self.layout is None:
+            yield ()
+            return
+        for key, child in zip(self.layout.keys, self.children, strict=True):
+            yield from (((self.layout, key), *rest) for rest in child.routes())
+
     def paths(self, root: str) -> Iterator[str]:
         """How each leaf is spelled in Python, given the name of the whole."""
         if self.layout is None:

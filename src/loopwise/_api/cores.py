@@ -1,12 +1,13 @@
 """Which dimensions of each argument a function sees, and which are the batch's."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from loopwise._contexts import holding
 from loopwise._errors import TraceError
 from loopwise._ir.types import Shape
 from loopwise._trace.builder import ACTIVE
@@ -95,14 +96,9 @@ SCALARS = Cores()
 ON_SCALARS: ContextVar[bool] = ContextVar("on_scalars", default=False)
 
 
-@contextmanager
-def outermost(cores: Cores, shapes: Sequence[Shape]) -> Iterator[None]:
+def outermost(cores: Cores, shapes: Sequence[Shape]) -> AbstractContextManager[None]:
     """Trace, or run in CPython, a call whose arguments have cores of these shapes."""
-    token = ON_SCALARS.set((cores is SCALARS or cores.pins_integers) and not any(shapes))
-    try:
-        yield
-    finally:
-        ON_SCALARS.reset(token)
+    return holding(ON_SCALARS, (cores is SCALARS or cores.pins_integers) and not any(shapes))
 
 
 @dataclass(frozen=True)

@@ -177,12 +177,9 @@ def _key(container: type, key: Any) -> Any:
     return fields[key] if fields and isinstance(key, int) else key
 
 
-def _paths(structure: Structure, path: Path) -> Iterator[Path]:
-    if (layout := structure.layout) is None:
-        yield path
-        return
-    for key, child in zip(layout.keys, structure.children, strict=True):
-        yield from _paths(child, (*path, _key(layout.type, key)))
+def _paths(structure: Structure, root: Path) -> Iterator[Path]:
+    for route in structure.routes():
+        yield (*root, *(_key(layout.type, key) for layout, key in route))
 
 
 def _result_paths(trace: Trace) -> list[Path]:

@@ -15,7 +15,7 @@ from loopwise._ir.types import Shape, Type
 from loopwise._syntax import calls
 from loopwise._syntax.session import Unreachable, current
 from loopwise._trace import shaping
-from loopwise._trace.values import from_graph, graph_value, is_numeric, shape_of
+from loopwise._trace.values import from_graph, graph_value, is_numeric, reshaped, shape_of
 from loopwise._trees import map_leaves
 
 
@@ -74,7 +74,7 @@ def over_batch(
         if moves:
             inputs.append(shaping.reshape(graph_value(operand), (size, *shape)))
         else:
-            others.append(_reshaped(operand, shape) if own else operand)
+            others.append(reshaped(operand, shape) if own else operand)
 
     def element(*slices: Any) -> Any:
         sources = iter(others), iter(slices)
@@ -84,13 +84,9 @@ def over_batch(
     traced, outputs = emit_map(name, element, inputs, size, inner_size)
     stacked = traced.results.build([from_graph(output) for output in outputs])
     return map_leaves(
-        lambda leaf: _reshaped(leaf, (*outer, *shape_of(leaf)[1:])) if is_numeric(leaf) else leaf,
+        lambda leaf: reshaped(leaf, (*outer, *shape_of(leaf)[1:])) if is_numeric(leaf) else leaf,
         stacked,
     )
-
-
-def _reshaped(array: Any, shape: Shape) -> Any:
-    return from_graph(shaping.reshape(graph_value(array), shape))
 
 
 def as_array(numbers: Any) -> Any:

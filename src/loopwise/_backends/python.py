@@ -43,8 +43,7 @@ def run(
     arrays = [np.broadcast_to(x, shape + core) for x, core in zip(inputs, cores, strict=True)]
     succeeded = np.zeros(math.prod(shape), np.bool)
     structure, rows = None, []
-    token = IS_RUNNING.set(True)
-    try:
+    with holding(IS_RUNNING, True):
         for position, index in enumerate(np.ndindex(shape)):
             result = function(index, [copied(array[index]) for array in arrays])
             if result is not FAILED:
@@ -55,8 +54,6 @@ def run(
                         f"element {index} returns another form than those before it"
                     )
                 rows.append([copied(leaf) for leaf in leaves])
-    finally:
-        IS_RUNNING.reset(token)
     columns = [_stack(column, succeeded, shape) for column in zip(*rows, strict=True)]
     return columns, structure, succeeded.reshape(shape)
 

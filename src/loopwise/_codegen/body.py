@@ -14,7 +14,15 @@ from loopwise._codegen.abi import Context, Worker
 from loopwise._codegen.addressing import Layout, Memory
 from loopwise._codegen.instructions import from_memory, stored_type, to_memory
 from loopwise._codegen.lanes import Lanes, scalar_lanes
-from loopwise._codegen.llvm_text import HEAP, RARELY, FunctionText, Operand, Register, i64
+from loopwise._codegen.llvm_text import (
+    HEAP,
+    RARELY,
+    FunctionText,
+    Operand,
+    Register,
+    i64,
+    symbol,
+)
 from loopwise._codegen.lowering import LoopProgram, expand
 from loopwise._codegen.masks import VectorText
 from loopwise._codegen.module import Module
@@ -83,7 +91,7 @@ class Body:
 
     @contextmanager
     def _own_scratch(self) -> Iterator[Register]:
-        f, needs = self.f, Register("ptr", "@needs")
+        f, needs = self.f, symbol("needs")
         size = f.binary("add", f.word(needs, 0), below := f.word(needs, 2))
         memory = f.call("ptr", "@malloc", f.binary("add", size, 64))
         with f.when(f.compare("ne", memory, Register("ptr", "null"))):

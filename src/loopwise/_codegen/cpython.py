@@ -58,17 +58,3 @@ def call(f: FunctionText, name: str, *args: Register) -> Register:
         return f.define(result, 0, instruction)
     f.do(instruction)
     return NULL
-
-
-def is_null(f: FunctionText, address: Register) -> Register:
-    return f.compare("eq", address, NULL)
-
-
-def is_set(f: FunctionText, address: Register) -> Register:
-    return f.compare("ne", address, NULL)
-
-
-def return_if(f: FunctionText, condition: Register, value: Register) -> None:
-    with f.when(condition):
-        f.do(f"ret {value}")
-        f.do(f"{f.label()}:")

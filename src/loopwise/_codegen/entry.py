@@ -14,8 +14,17 @@ from enum import IntEnum
 
 from loopwise._codegen import cpython
 from loopwise._codegen.abi import FOREVER, MAX_RANK, Context
-from loopwise._codegen.cpython import is_null, is_set, return_if
-from loopwise._codegen.llvm_text import NULL, RARELY, FunctionText, Register, i64
+from loopwise._codegen.llvm_text import (
+    NULL,
+    RARELY,
+    FunctionText,
+    Register,
+    i64,
+    is_null,
+    is_set,
+    return_if,
+    symbol,
+)
 
 SYMBOLS = ("entry", "links")
 ARGUMENT_COUNT = 5
@@ -107,7 +116,7 @@ def entry_text() -> str:
 
 
 def _link(f: FunctionText, link: Link) -> Register:
-    return f.word(Register("ptr", "@links"), link, "ptr")
+    return f.word(symbol("links"), link, "ptr")
 
 
 def _entry() -> FunctionText:

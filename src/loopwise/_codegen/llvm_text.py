@@ -40,6 +40,11 @@ def i64(value: "int | Register") -> Register:
     return value if isinstance(value, Register) else Register("i64", str(int(value)))
 
 
+def symbol(name: str) -> Register:
+    """The address of a global."""
+    return Register("ptr", f"@{name}")
+
+
 class Slot(NamedTuple):
     address: Register
     element: str
@@ -264,3 +269,21 @@ class FunctionText:
             self.jump_if(self.compare("sge", value, stop), after)
             yield value
             self.set(counter, self.binary("add", value, step))
+
+
+def is_null(f: FunctionText, address: Register) -> Register:
+    return f.compare("eq", address, NULL)
+
+
+def is_set(f: FunctionText, address: Register) -> Register:
+    return f.compare("ne", address, NULL)
+
+
+def return_early(f: FunctionText, value: Register) -> None:
+    f.do(f"ret {value}")
+    f.do(f"{f.label()}:")
+
+
+def return_if(f: FunctionText, condition: Register, value: Register) -> None:
+    with f.when(condition):
+        return_early(f, value)

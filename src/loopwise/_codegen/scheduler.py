@@ -12,8 +12,19 @@ from enum import IntEnum
 
 from loopwise._codegen import cpython
 from loopwise._codegen.abi import FOREVER, Context, Share, Tally, Worker
-from loopwise._codegen.cpython import LONG, is_null, is_set, return_if
-from loopwise._codegen.llvm_text import NULL, RARELY, FunctionText, Operand, Register, i64
+from loopwise._codegen.cpython import LONG
+from loopwise._codegen.llvm_text import (
+    NULL,
+    RARELY,
+    FunctionText,
+    Operand,
+    Register,
+    i64,
+    is_null,
+    is_set,
+    return_if,
+    symbol,
+)
 
 SYMBOLS = ("launch", "helpers", "main_thread", "default_size")
 
@@ -70,10 +81,6 @@ def scheduler_text(triple: str) -> str:
     return "\n".join([*data, *cpython.DECLARATIONS, *map(str, functions), RARELY, ""])
 
 
-def _global(name: str) -> Register:
-    return Register("ptr", f"@{name}")
-
-
 def _swap(f: FunctionText, address: Register, position: int, value: Operand) -> Register:
     word = f.offset(address, "i64", position)
     return f.define("i64", 0, f"atomicrmw xchg {word}, {i64(value)} seq_cst")
@@ -121,7 +128,7 @@ def _launch() -> FunctionText:
 
     threads = f.slot(f.word(order, Order.THREADS))
     with f.when(f.compare("eq", f.get(threads), 0)):
-        number = cpython.call(f, "PyObject_CallNoArgs", f.load(_global("default_size"), "ptr"))
+        number = cpython.call(f, "PyObject_CallNoArgs", f.load(symbol("default_size"), "ptr"))
         return_if(f, is_null(f, number), i64(-1))
         f.set(threads, cpython.call(f, "PyLong_AsLongLong", number))
         cpython.call(f, "Py_DecRef", number)
@@ -192,7 +199,7 @@ def _together() -> FunctionText:
     # has proved long, that thread hands its seat over and waits. What it had done of its last
     # vector or block is lost, so it does not start if it expects those to be long.
     thread = cpython.call(f, "PyThread_get_thread_ident")
-    is_main = f.compare("eq", thread, f.load(_global("main_thread"), LONG))
+    is_main = f.compare("eq", thread, f.load(symbol("main_thread"), LONG))
     is_coarse = f.compare("sgt", f.binary("udiv", expected, chunks), BETWEEN_SIGNALS // 2)
     hire(1, count)
     with f.when(f.compare("slt", count, most)):
@@ -278,12 +285,12 @@ def _new_helper() -> FunctionText:
         f.set_word(helper, position, lock := cpython.call(f, "PyThread_allocate_lock"))
         f.jump_if(is_null(f, lock), refused)
         _acquire(f, lock, i64(0))
-    thread = cpython.call(f, "PyThread_start_new_thread", _global("serve"), helper)
+    thread = cpython.call(f, "PyThread_start_new_thread", symbol("serve"), helper)
     f.jump_if(f.compare("eq", thread, -1), refused)
     with f.forever() as listed:
-        f.set_word(helper, _Helper.NEXT, first := f.shared_word(_global("helpers"), 0))
+        f.set_word(helper, _Helper.NEXT, first := f.shared_word(symbol("helpers"), 0))
         address = f.convert("ptrtoint", helper, "i64")
-        f.jump_if(_replace(f, _global("helpers"), first, address), listed)
+        f.jump_if(_replace(f, symbol("helpers"), first, address), listed)
     f.do(f"ret {helper}")
     f.do(f"{refused}:")
     for position in locks:

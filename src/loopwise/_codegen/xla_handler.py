@@ -8,7 +8,17 @@ so none waits: whichever ends last completes the call's future.
 from enum import IntEnum
 
 from loopwise._codegen.abi import FOREVER, Context, Share, Worker
-from loopwise._codegen.llvm_text import NULL, RARELY, FunctionText, Operand, Register, i64
+from loopwise._codegen.llvm_text import (
+    NULL,
+    RARELY,
+    FunctionText,
+    Operand,
+    Register,
+    i64,
+    is_set,
+    return_early,
+    symbol,
+)
 
 API_VERSION = (0, 3)
 BUCKETS = 1024
@@ -97,28 +107,15 @@ def handler_text() -> str:
     return "\n".join([*data, *map(str, functions), RARELY, ""])
 
 
-def _global(name: str) -> Register:
-    return Register("ptr", f"@{name}")
-
-
-def _return(f: FunctionText, value: Register) -> None:
-    f.do(f"ret {value}")
-    f.do(f"{f.label()}:")
-
-
-def _is_set(f: FunctionText, address: Register) -> Register:
-    return f.compare("ne", address, NULL)
-
-
 def _struct(f: FunctionText, *fields: Operand) -> Register:
     return f.words([8 * (_FIRST_FIELD + len(fields)), NULL, *fields])
 
 
 def _succeeds(f: FunctionText, api: Register, entry: _Api, arguments: Register) -> Register:
     error = f.call("ptr", f.word(api, entry, "ptr").name, arguments)
-    with f.when(_is_set(f, error), rarely=True):
+    with f.when(is_set(f, error), rarely=True):
         f.call_void(f.word(api, _Api.ERROR_DESTROY, "ptr").name, _struct(f, error))
-    return f.invert(_is_set(f, error))
+    return f.invert(is_set(f, error))
 
 
 def _work(f: FunctionText, call: Register, home: Operand, fuel: Operand) -> Register:
@@ -135,7 +132,7 @@ def _work(f: FunctionText, call: Register, home: Operand, fuel: Operand) -> Regi
 def _answer_metadata_query(f: FunctionText, frame: Register) -> None:
     extension = f.word(frame, _Frame.EXTENSION, "ptr")
     with (
-        f.when(_is_set(f, extension), rarely=True),
+        f.when(is_set(f, extension), rarely=True),
         f.when(f.compare("eq", f.word(extension, _EXTENSION_TYPE, "i32"), _METADATA_QUERY)),
     ):
         version = f.offset(f.word(extension, _EXTENSION_METADATA, "ptr"), "i64", 1)
@@ -144,16 +141,16 @@ def _answer_metadata_query(f: FunctionText, frame: Register) -> None:
         numbers, traits = f.offset(version, "i64", _FIRST_FIELD), 0
         for position, number in enumerate([*API_VERSION, traits]):
             f.store(f.offset(numbers, "i32", position), Register("i32", str(number)))
-        _return(f, NULL)
+        return_early(f, NULL)
 
 
 def _find_plan(f: FunctionText, frame: Register, api: Register) -> Register:
     attribute = f.word(f.word(frame, _Frame.ATTRIBUTES, "ptr"), 0, "ptr")
     key = f.word(f.word(attribute, _SCALAR_VALUE, "ptr"), 0)
-    plan = f.slot(f.word(_global("plans"), f.binary("urem", key, BUCKETS), "ptr"))
+    plan = f.slot(f.word(symbol("plans"), f.binary("urem", key, BUCKETS), "ptr"))
     with f.forever() as found:
-        with f.when(f.invert(_is_set(f, f.get(plan))), rarely=True):
-            _return(f, f.call("ptr", "@new_error", api, _global("no_plan")))
+        with f.when(f.invert(is_set(f, f.get(plan))), rarely=True):
+            return_early(f, f.call("ptr", "@new_error", api, symbol("no_plan")))
         f.jump_if(f.compare("eq", f.word(f.get(plan), Plan.KEY), key), found)
         f.set(plan, f.word(f.get(plan), Plan.NEXT, "ptr"))
     return f.get(plan)
@@ -166,14 +163,14 @@ def _handler() -> FunctionText:
     api, execution = f.word(frame, _Frame.API, "ptr"), f.word(frame, _Frame.CONTEXT, "ptr")
     plan = _find_plan(f, frame, api)
     call = f.call("ptr", "@new_call", frame, plan)
-    with f.when(f.invert(_is_set(f, call)), rarely=True):
-        _return(f, f.call("ptr", "@new_error", api, _global("no_memory")))
+    with f.when(f.invert(is_set(f, call)), rarely=True):
+        return_early(f, f.call("ptr", "@new_error", api, symbol("no_memory")))
 
     own, size = f.word(call, Call.WORKERS, "ptr"), f.word(plan, Plan.SIZE)
     f.set_word(own, Worker.END, size)
     fuel = f.word(plan, Plan.SOLO_FUEL)
     with f.when(f.compare("sgt", fuel, 0)), f.when(f.invert(_work(f, call, 0, fuel))):
-        _return(f, f.call("ptr", "@finish", call))
+        return_early(f, f.call("ptr", "@finish", call))
 
     pool_size, future = f.slot(i64(1)), _struct(f, NULL)
     _succeeds(f, api, _Api.POOL_SIZE, _struct(f, execution, pool_size.address))
@@ -188,12 +185,12 @@ def _handler() -> FunctionText:
         f.set_word(call, Call.RUNNING, shares)
         f.set_word(call, Call.NEXT_HOME, 1)
         with f.count(1, shares):
-            task = _struct(f, execution, _global("help"), call)
+            task = _struct(f, execution, symbol("help"), call)
             with f.when(f.invert(_succeeds(f, api, _Api.POOL_SCHEDULE, task)), rarely=True):
                 f.call_void("@leave", call)  # the others will take its share
         _work(f, call, 0, FOREVER)
         f.call_void("@leave", call)
-        _return(f, NULL)
+        return_early(f, NULL)
     _work(f, call, 0, FOREVER)
     f.do(f"ret {f.call('ptr', '@finish', call)}")
     return f
@@ -210,7 +207,7 @@ def _new_call() -> FunctionText:
     totals_at = f.binary("add", shares_at, f.binary("mul", threads, Share.WORDS))
     words = f.binary("add", totals_at, f.word(plan, Plan.TOTALS_WORDS))
     call = f.call("ptr", "@calloc", words, i64(8))
-    with f.when(_is_set(f, call)):
+    with f.when(is_set(f, call)):
         f.set_word(call, Call.PLAN, plan)
         f.set_word(call, Call.API, f.word(frame, _Frame.API))
         f.set_word(call, Call.WORKERS, f.offset(call, "i64", workers_at))
@@ -275,9 +272,9 @@ def _leave() -> FunctionText:
     with f.when(f.compare("eq", before, 1)):
         api, future = f.word(call, Call.API, "ptr"), f.word(call, Call.FUTURE, "ptr")
         error = f.call("ptr", "@finish", call)
-        with f.when(_is_set(f, error), rarely=True):
+        with f.when(is_set(f, error), rarely=True):
             _succeeds(f, api, _Api.FUTURE_SET_ERROR, _struct(f, future, error))
-        with f.when(f.invert(_is_set(f, error))):
+        with f.when(f.invert(is_set(f, error))):
             _succeeds(f, api, _Api.FUTURE_SET_AVAILABLE, _struct(f, future))
     f.do("ret void")
     return f
@@ -289,11 +286,11 @@ def _finish() -> FunctionText:
     (call,) = f.params
     failed = f.word(call, Call.CONTEXT + Context.FAILED)
     with f.when(f.compare("ne", failed, FOREVER), rarely=True):
-        reporter = f.load(_global("reporter"), "ptr")
-        with f.when(_is_set(f, reporter)):
+        reporter = f.load(symbol("reporter"), "ptr")
+        with f.when(is_set(f, reporter)):
             f.call_void(reporter.name, call)
-        with f.when(f.invert(_is_set(f, f.word(call, Call.ERROR, "ptr")))):
-            error = f.call("ptr", "@new_error", f.word(call, Call.API, "ptr"), _global("failed"))
+        with f.when(f.invert(is_set(f, f.word(call, Call.ERROR, "ptr")))):
+            error = f.call("ptr", "@new_error", f.word(call, Call.API, "ptr"), symbol("failed"))
             f.set_word(call, Call.ERROR, error)
     error = f.word(call, Call.ERROR, "ptr")
     f.call_void("@free", call)

@@ -91,6 +91,14 @@ def held_as(host: Host, dtype: DType) -> DType:
     )
 
 
+def is_under_jax() -> bool:
+    """Whether this is under `jax.jit`, `jax.grad` or the like."""
+    if "jax" not in sys.modules:
+        return False
+    trace = importlib.import_module("jax.extend.core").find_top_trace(())
+    return type(trace).__name__ != "EvalTrace"
+
+
 def describe(value: object) -> ArrayType | None:
     host = host_of(value)
     return host.describe(value) if host else None

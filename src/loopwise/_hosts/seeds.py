@@ -1,6 +1,5 @@
 """What a kernel that draws without a key takes from its caller: a seed, and positions."""
 
-import importlib
 import math
 import sys
 from collections.abc import Sequence
@@ -28,7 +27,7 @@ def fresh_seed(arrays: Sequence[Any]) -> Any:
             "a property or a cached function draws a random number, which all elements would share",
             "Draw in a plain function or method, or before the call.",
         )
-    if "jax" in sys.modules and _is_under_jax():
+    if hosts.is_under_jax():
         raise needs_key("a JAX transformation")
     if (torch := sys.modules.get("torch")) is not None:
         levels = torch._C._functorch.get_interpreter_stack() or ()
@@ -52,13 +51,6 @@ def _refuse_unseen_by(torch: Any) -> None:
             "where a checkpoint would not get the numbers of its forward pass",
             remedy,
         )
-
-
-def _is_under_jax() -> bool:
-    state = importlib.import_module("jax.extend.core").get_opaque_trace_state
-    here = state()
-    with sys.modules["jax"].core.eval_context():
-        return bool(here != state())
 
 
 def positions(shape: Shape, arrays: Sequence[Any], batches: Sequence[Shape]) -> Any:

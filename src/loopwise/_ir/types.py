@@ -54,6 +54,15 @@ class Type(NamedTuple):
         return Type(self.dtype, (size, *self.shape))
 
 
+def lowest(dtype: DType) -> Any:
+    """What no maximum is below."""
+    return -math.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
+
+
+def highest(dtype: DType) -> Any:
+    return math.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
+
+
 class GraphError(Exception):
     """A graph breaks the rules of its ops. This is a fault in loopwise, not in its user's code."""
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopwise import xp
-from loopwise._neural.toolkit import along, iota, lowest, quotient, reshape, resized
+from loopwise._ir.types import lowest
+from loopwise._neural.toolkit import along, iota, quotient, reshape, resized
 from loopwise._neural.windows import Slide, windows
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from loopwise import xp
 from loopwise._api.products import vjp
 from loopwise._trace import creation, manipulation, shaping
@@ -32,12 +30,6 @@ def resized(x: Any, axis: int, replaced: int, *sizes: int) -> Any:
     """Reshape so many axes, from this one on, to these sizes."""
     axis %= x.ndim
     return reshape(x, (*x.shape[:axis], *sizes, *x.shape[axis + replaced :]))
-
-
-def lowest(dtype: Any) -> Any:
-    """What no maximum is below."""
-    kind = np.dtype(dtype).kind
-    return -np.inf if kind == "f" else False if kind == "b" else int(np.iinfo(dtype).min)
 
 
 def require(holds: Any, error: Callable[..., Exception], *evidence: Any) -> None:

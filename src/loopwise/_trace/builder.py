@@ -1,10 +1,11 @@
 """The graph under construction."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
 
+from loopwise._contexts import holding
 from loopwise._errors import Location, TraceError
 from loopwise._ir.graph import FALSE, TRUE, Constant, Node, Region, Value, Var
 from loopwise._ir.ops.primitive import Apply, Primitive
@@ -56,12 +57,8 @@ class Builder:
 
     @contextmanager
     def activated(self) -> Iterator[Self]:
-        token = ACTIVE.set(self)
-        try:
-            with self.inside(self.root):
-                yield self
-        finally:
-            ACTIVE.reset(token)
+        with holding(ACTIVE, self), self.inside(self.root):
+            yield self
 
 
 ACTIVE: ContextVar[Builder | None] = ContextVar("builder", default=None)
@@ -74,14 +71,9 @@ def active() -> Builder:
     return builder
 
 
-@contextmanager
-def untraced() -> Iterator[None]:
+def untraced() -> AbstractContextManager[None]:
     """Run code as if no trace were under way."""
-    token = ACTIVE.set(None)
-    try:
-        yield
-    finally:
-        ACTIVE.reset(token)
+    return holding(ACTIVE, None)
 
 
 def escape_error() -> TraceError:

@@ -11,7 +11,12 @@ from loopwise._trace import conversions, functions, shaping
 from loopwise._trace.builder import check
 from loopwise._trace.comparisons import where
 from loopwise._trace.elementwise import assigned, astype, on_entries
-from loopwise._trace.manipulation import copied, integers, offsets_from_diagonal, reshape
+from loopwise._trace.manipulation import (
+    copied,
+    dimensions,
+    offsets_from_diagonal,
+    reshape,
+)
 from loopwise._trace.positions import distance
 from loopwise._trace.scalars import Kind, Traced, promote, value_of
 from loopwise._trace.storage import TracedArray
@@ -40,14 +45,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(x, copy=copy)
 
 
-def _sizes(shape: Any) -> tuple[int, ...]:
-    if min(sizes := integers(shape), default=0) < 0:
-        raise ValueError("negative dimensions are not allowed")
-    return sizes
-
-
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Any:
-    shape, fill = _sizes(shape), asarray(fill_value, dtype)
+    shape, fill = dimensions(shape), asarray(fill_value, dtype)
     return from_graph(shaping.broadcast(assigned(fill, kind_of_any(fill).dtype, shape), shape))
 
 
@@ -110,7 +109,7 @@ def linspace(
     dtype: Any = None,
     device: Any = None,
 ) -> Any:
-    (num,), start, stop = _sizes(num), operand(start), operand(stop)
+    (num,), start, stop = dimensions(num), operand(start), operand(stop)
     kind = promote(kind_of_any(start), kind_of_any(stop))
     computed = kind.dtype if kind.is_float else FLOAT64
     start, stop = astype(start, computed), astype(stop, computed)
@@ -127,5 +126,5 @@ def linspace(
 def eye(
     n_rows: int, n_cols: int | None = None, /, k: Any = 0, dtype: Any = None, *, device: Any = None
 ) -> Any:
-    offsets = offsets_from_diagonal(*_sizes((n_rows, n_rows if n_cols is None else n_cols)))
+    offsets = offsets_from_diagonal(*dimensions((n_rows, n_rows if n_cols is None else n_cols)))
     return astype(offsets == k, FLOAT64 if dtype is None else dtype)

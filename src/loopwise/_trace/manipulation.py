@@ -23,6 +23,7 @@ from loopwise._trace.values import (
     graph_value,
     kind_of_any,
     operand,
+    reshaped,
     shape_of,
     viewable,
 )
@@ -33,6 +34,13 @@ def integers(given: Any) -> tuple[int, ...]:
     """A shape or some axes, which may be given as one integer."""
     is_several = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
     return tuple(map(operator.index, given if is_several else [given]))
+
+
+def dimensions(shape: Any) -> tuple[int, ...]:
+    """The shape of a new array."""
+    if min(sizes := integers(shape), default=0) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    return sizes
 
 
 def axes_in(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -73,7 +81,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
         except ValueError:
             if copy is not None:
                 raise
-    return from_graph(shaping.reshape(graph_value(x), shape))
+    return reshaped(x, shape)
 
 
 def _single(x: TracedArray, shape: Shape) -> Any:

@@ -1,11 +1,8 @@
 """Reductions over the entries that a mask selects: `where=`, `initial=` and `x[mask].sum()`."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from loopwise._ir.types import BOOL
+from loopwise._ir.types import BOOL, highest, lowest
 from loopwise._trace import creation, reductions
 from loopwise._trace.builder import check
 from loopwise._trace.elementwise import Masked, astype, on_entries
@@ -47,12 +44,9 @@ def reduced(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
 
 def _neutral(name: str, x: Any) -> Any:
     dtype = kind_of_any(x).dtype
-    if name not in ("max", "min") or dtype == BOOL:
-        return dtype.type(name in ("prod", "all", "min"))
-    ends = (
-        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return dtype.type(ends[name == "min"])
+    if name in ("max", "min"):
+        return dtype.type(lowest(dtype) if name == "max" else highest(dtype))
+    return dtype.type(name in ("prod", "all"))
 
 
 def _mean(x: Any, mask: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:

@@ -73,6 +73,11 @@ def from_graph(value: Value, weak: bool = False) -> Any:
     return TracedArray.of(value) if value.type.shape else wrap(value, weak)
 
 
+def reshaped(x: Any, shape: Shape) -> Any:
+    """A new array or a scalar, and never a view."""
+    return from_graph(shaping.reshape(graph_value(x), shape))
+
+
 def like(example: Any, value: Value) -> Any:
     """As `from_graph`, for a value that takes the place of `example`: a list stays a list."""
     if isinstance(example, Table):

@@ -15,9 +15,10 @@ from loopwise._backends import python
 from loopwise._environment import current_environment
 from loopwise._hosts import seeds
 from loopwise._ir.types import FLOAT32, FLOATS, INT64, INTEGERS, DType, Shape
-from loopwise._trace import manipulation, shaping
+from loopwise._trace import shaping
 from loopwise._trace.builder import ACTIVE
 from loopwise._trace.functions import dtype_of
+from loopwise._trace.manipulation import dimensions
 from loopwise._trace.scalars import Kind, wrap
 from loopwise._trace.threefry import child, threefry, wrapped
 from loopwise._trace.values import from_graph, kind_of_any, operand, shape_of
@@ -46,12 +47,6 @@ def _key(value: Any) -> tuple[Any, Shape]:
     if kind.dtype not in INTEGERS:
         raise TypeError(f"a key or a seed must be an integer, or an array of them; got {kind}")
     return value, shape
-
-
-def _sizes(shape: Any) -> Shape:
-    if min(sizes := manipulation.integers(shape), default=0) < 0:
-        raise ValueError("negative dimensions are not allowed")
-    return sizes
 
 
 def _home(arrays: Sequence[Any]) -> hosts.Host:
@@ -98,7 +93,7 @@ def key(seed: Any) -> Any:
 def split(key: Any, n: Any) -> Any:
     if is_in_dynamo():
         return _SPLIT(key, n)
-    (key, shape), (n,) = _key(key), _sizes(operator.index(n))
+    (key, shape), (n,) = _key(key), dimensions(operator.index(n))
     own = n, *[1] * len(shape)
     if ACTIVE.get():
         return child(wrapped(key, INT64), _positions(own))
@@ -140,7 +135,7 @@ def draw(
     described = [_described(*pair) for pair in zip(parameters, ("low", "high"), strict=False)]
     parameters, kinds, shapes = zip(*described, strict=True) if described else ((), (), ())
     key, key_shape = (None, ()) if key is None else _key(key)
-    dtype, whole = _dtype(distribution, dtype, kinds), _whole(_sizes(shape), shapes, key_shape)
+    dtype, whole = _dtype(distribution, dtype, kinds), _whole(dimensions(shape), shapes, key_shape)
     # Entries are counted along the axes where they share a key.
     padded = (1,) * (len(whole) - len(key_shape)) + key_shape
     own = tuple(size if keys == 1 else 1 for size, keys in zip(whole, padded, strict=True))

@@ -179,7 +179,7 @@ class Environment(general.Environment):
         if options.backend != "jax":
             return Setting(options)
         is_on_device = _is_on_device()
-        return Setting(options, False, is_on_device or _is_transforming(), is_on_device)
+        return Setting(options, False, is_on_device or hosts.is_under_jax(), is_on_device)
 
 
 def _checked(backend: str | None) -> str | None:
@@ -206,12 +206,6 @@ def _held_arrays(call: Call | None) -> list[Any]:
 
 def _is_on_device() -> bool:
     return bool(importlib.import_module("jax").default_backend() != "cpu")
-
-
-def _is_transforming() -> bool:
-    """Whether this is under `jax.jit`, `jax.grad` or the like."""
-    trace = importlib.import_module("jax.extend.core").find_top_trace(())
-    return type(trace).__name__ != "EvalTrace"
 
 
 class _FunctionMode(TorchFunctionMode):  # type: ignore[misc]

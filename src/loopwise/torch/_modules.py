@@ -1,13 +1,13 @@
 """A function and a tree of arrays as a torch module."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from loopwise import _hosts as hosts
-from loopwise._trees import Structure, flatten
+from loopwise._trees import flatten
 from loopwise.torch._copies import tensor_from
 
 Path = tuple[str, ...]
@@ -42,8 +42,8 @@ class FunctionModule(torch.nn.Module):  # type: ignore[misc]
         self._leaves, self._structure = flatten(params)
         self._places: dict[int, Path] = {}
         tensors: dict[int, Any] = {}  # an array that is in the tree twice stays one
-        for position, keys in enumerate(_paths(self._structure)):
-            leaf = self._leaves[position]
+        for position, route in enumerate(self._structure.routes()):
+            leaf, keys = self._leaves[position], tuple(str(key) for _, key in route)
             if isinstance(leaf, float | np.ndarray | np.generic) or hosts.host_of(leaf):
                 identity = -position if isinstance(leaf, float | np.generic) else id(leaf)
                 if identity not in tensors:
@@ -86,11 +86,3 @@ def _owned(leaf: Any) -> Any:
     tensor = torch.tensor(leaf) if type(leaf) is float else tensor_from(leaf)
     is_trained = tensor.is_floating_point() or tensor.is_complex()
     return torch.nn.Parameter(tensor) if is_trained else tensor
-
-
-def _paths(structure: Structure) -> Iterator[Path]:
-    if structure.layout is None:
-        yield ()
-        return
-    for key, child in zip(structure.layout.keys, structure.children, strict=True):
-        yield from ((str(key), *rest) for rest in _paths(child))

@@ -23,7 +23,7 @@ from loopwise._trees import Structure, flatten
 from loopwise.xp import _descriptions
 from loopwise.xp._creation import CREATORS, in_environment
 from loopwise.xp._in_dask import IN_DASK, follows_numpy, without_empty_chunks
-from loopwise.xp._in_numpy import IN_NUMPY
+from loopwise.xp._in_numpy import IN_NUMPY, IN_NUMPY_LINALG
 
 Implementation = Callable[..., Any]
 
@@ -34,7 +34,7 @@ def elementwise(name: str) -> Implementation:
     """The function of this name. Arrays go to NumPy's, or are compiled for if it has none."""
     on_scalars = ELEMENTWISE[name]
     on_traced = _ON_WHOLE_ARRAYS.get(name) or on_entries(on_scalars)
-    in_numpy = _clip if name == "clip" else getattr(np, name, None)
+    in_numpy = IN_NUMPY.get(name) or getattr(np, name, None)
     compiled = functools.cache(lambda: Function(on_scalars))
 
     def on_concrete(*args: Any, **kwargs: Any) -> Any:
@@ -55,7 +55,7 @@ def elementwise(name: str) -> Implementation:
 
 
 def on_arrays(name: str) -> Implementation:
-    in_numpy = _IN_NUMPY.get(name) or getattr(np, name)
+    in_numpy = IN_NUMPY.get(name) or getattr(np, name)
     function = dispatched(library.FUNCTIONS[name], in_numpy, IN_DASK.get(name))
     if name in CREATORS:
         function = in_environment(name, function)
@@ -63,43 +63,8 @@ def on_arrays(name: str) -> Implementation:
 
 
 def in_linalg(name: str) -> Implementation:
-    function = dispatched(LINALG[name], _pinv if name == "pinv" else getattr(np.linalg, name))
+    function = dispatched(LINALG[name], IN_NUMPY_LINALG.get(name) or getattr(np.linalg, name))
     return _named(function, name, "loopwise.xp.linalg")
-
-
-def _clip(x: Any, /, *bounds: Any, **options: Any) -> Any:
-    """NumPy takes both bounds by position, or neither, and Dask takes them no other way."""
-    if not bounds and options.keys() & {"min", "max"}:
-        bounds = (options.pop("min", None),)
-    if len(bounds) == 1 and "a_max" not in options:
-        bounds = (*bounds, options.pop("max", None))
-    return np.clip(x, *bounds, **options)
-
-
-def _pinv(x: Any, /, *, rtol: Any = None) -> Any:
-    """NumPy only has the standard's default when it is given."""
-    return np.linalg.pinv(x, rtol=rtol)
-
-
-def _astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    if is_scalar(x):
-        return library.FUNCTIONS["astype"](x, dtype)
-    return np.asarray(x).astype(dtype, copy=copy)
-
-
-def _on_scalars_too(name: str) -> Implementation:
-    """Where NumPy would make a 0-d array of a number, these give a scalar."""
-    return lambda x, /, *args, **kwargs: (
-        library.FUNCTIONS[name] if is_scalar(x) and "shape" not in kwargs else getattr(np, name)
-    )(x, *args, **kwargs)
-
-
-_IN_NUMPY: dict[str, Implementation] = {
-    **IN_NUMPY,
-    **{name: _on_scalars_too(name) for name in ("asarray", "zeros_like", "ones_like", "full_like")},
-    "astype": _astype,
-    "expand_dims": lambda x, /, axis=0: np.expand_dims(x, axis),
-}
 
 
 def dispatched(

@@ -9,6 +9,7 @@ from typing import Any
 from loopwise._api.flow import forms
 from loopwise._api.regions import trace_apart
 from loopwise._api.results import Results, checked
+from loopwise._contexts import holding
 from loopwise._ir.graph import FALSE, Value, Var
 from loopwise._ir.ops.structured import Loop, Reversal
 from loopwise._ir.types import INT64, Type
@@ -66,8 +67,7 @@ class Trip:
         self.output: Any = None
         self.step = Var(Type(INT64))
         settled = _recalled(self._form, list(map(kind_of_any, numbers)))
-        token = _ENCLOSING.set(settled)
-        try:
+        with holding(_ENCLOSING, settled):
             while True:
                 settled.met.clear()
                 self._kinds = settled.kinds
@@ -80,8 +80,6 @@ class Trip:
                     break
                 if any(kind.dtype.itemsize < 8 for kind in changed):
                     _forget_widest(settled)
-        finally:
-            _ENCLOSING.reset(token)
         self.initial = self._converted(numbers)
         with current().inside(self.block):
             self.following: Sequence[Value] = (

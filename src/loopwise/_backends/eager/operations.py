@@ -13,6 +13,8 @@ import numpy as np
 
 from loopwise._ir.types import FLOAT64, INT32, INT64, DType, Shape
 from loopwise._locks import cached_property
+from loopwise._math.arithmetic import needs_correction
+from loopwise._math.double_word import exact_sum
 
 if TYPE_CHECKING:
     from loopwise._backends.eager.standard import StandardLibrary
@@ -54,10 +56,6 @@ class Operations:
     def clamp(self, x: Any, low: float, high: float) -> Any:
         return self.xp.minimum(self.xp.maximum(x, self.number(low)), self.number(high))
 
-    def _floors_lower(self, rest: Any, divisor: Any) -> Any:
-        """Whether truncating a quotient, as C does, went the other way from flooring it."""
-        return (rest != 0) & ((rest < 0) != (divisor < 0))
-
 
 class Booleans(Operations):
     def max(self, x: Any, axes: Shape) -> Any:
@@ -97,7 +95,7 @@ class Integers(Operations):
         rest = self.remainder(a, b)
         if self.dtype.kind == "u":
             return rest
-        return self.xp.where(self._floors_lower(rest, a), rest - b, rest)
+        return self.xp.where(needs_correction(rest, a), rest - b, rest)
 
     def integer_pow(self, base: Any, exponent: Any) -> Any:
         xp, one = self.xp, self.number(1)
@@ -134,13 +132,13 @@ class Floats(Operations):
 
     def remainder(self, a: Any, b: Any) -> Any:
         xp, rest = self.xp, self.fmod(a, b)
-        return xp.where(self._floors_lower(rest, b), rest + b, xp.copysign(rest, b))
+        return xp.where(needs_correction(rest, b), rest + b, xp.copysign(rest, b))
 
     def floor_divide(self, a: Any, b: Any) -> Any:
         xp, rest = self.xp, self.fmod(a, b)
         # Dividing what is an exact multiple keeps this consistent with `remainder`.
         quotient, plain = (a - rest) / b, a / b
-        quotient = xp.where(self._floors_lower(rest, b), quotient - 1, quotient)
+        quotient = xp.where(needs_correction(rest, b), quotient - 1, quotient)
         whole = xp.floor(quotient)
         whole = xp.where(quotient - whole > 0.5, whole + 1, whole)
         return xp.where(b == 0, plain, xp.where(quotient == 0, xp.copysign(whole, plain), whole))
@@ -183,8 +181,8 @@ class Floats(Operations):
         # Further below the product than this, `c` only breaks ties; further above, it is the sum.
         gap = self.library.operations(INT64).clamp(c_power - power, -3 * digits, 2 * digits)
         product, product_error = self._exact_product(a_part, b_part)
-        head, head_error = _exact_sum(c_part * self._power_of_two(gap), product)
-        total, error = _exact_sum(head, self.to_odd(*_exact_sum(head_error, product_error)))
+        head, head_error = exact_sum(c_part * self._power_of_two(gap), product)
+        total, error = exact_sum(head, self.to_odd(*exact_sum(head_error, product_error)))
         result = self.ldexp(total, power)
         # A subnormal result was rounded twice, which is wrong if the first time made a tie.
         lost = total - self.ldexp(result, -power)
@@ -248,12 +246,6 @@ class Floats(Operations):
         position = self.cast(xp.where(is_listed, x, one), dtype=INT64) - 1
         factorial = self.look_up(self.library.from_numpy(_FACTORIALS), position)
         return xp.where(size < 1e-20, one / x, xp.where(is_listed, factorial, result))
-
-
-def _exact_sum(a: Any, b: Any) -> tuple[Any, Any]:
-    total = a + b
-    b_share = total - a
-    return total, (a - (total - b_share)) + (b - b_share)
 
 
 def _polynomial(x: Any, highest_first: Sequence[float]) -> Any:

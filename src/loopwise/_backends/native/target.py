@@ -1,12 +1,13 @@
 """The CPU to compile for."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+
+from loopwise._contexts import holding
 
 
 class Target(NamedTuple):
@@ -47,11 +48,6 @@ def current() -> Target:
     return CHOSEN.get() or host()
 
 
-@contextmanager
-def compiling_for(target: Target) -> Iterator[None]:
+def compiling_for(target: Target) -> AbstractContextManager[None]:
     """For tests and benchmarks. Running code that this CPU lacks the features for will crash."""
-    token = CHOSEN.set(target._replace(strategy=target.strategy or current().strategy))
-    try:
-        yield
-    finally:
-        CHOSEN.reset(token)
+    return holding(CHOSEN, target._replace(strategy=target.strategy or current().strategy))

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from loopwise._ir.types import FLOAT32, FLOAT64, INT64, UINT64
+from loopwise._math.arithmetic import needs_correction
 
 
 def _is_float(x: Any) -> bool:
@@ -19,20 +20,15 @@ def _fmod(a: Any, b: Any) -> Any:
     return rest if _is_float(a) else jnp.where(b == 0, 0, rest)
 
 
-def _rounds_up(rest: Any, b: Any) -> Any:
-    """Whether a truncated division, which left `rest`, gave more than the floor."""
-    return (rest != 0) & ((rest < 0) != (b < 0))
-
-
 def _remainder(a: Any, b: Any) -> Any:
     rest = _fmod(a, b)
-    rest = jnp.where(_rounds_up(rest, b), rest + b, rest)
+    rest = jnp.where(needs_correction(rest, b), rest + b, rest)
     return jnp.copysign(rest, b) if _is_float(a) else rest
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
     rest = _fmod(a, b)
-    excess = _rounds_up(rest, b).astype(a.dtype)
+    excess = needs_correction(rest, b).astype(a.dtype)
     if not _is_float(a):
         return jnp.where(b == 0, 0, lax.div(*jnp.broadcast_arrays(a, b)) - excess)
     nearly_whole = (a - rest) / b - excess

@@ -15,7 +15,7 @@ from loopwise._ir.graph import Constant, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
-from loopwise._ir.types import BOOL, FLOAT64, DType
+from loopwise._ir.types import FLOAT64, DType, highest, lowest
 
 _OPERATIONS = {
     arrays.reduce_sum: op.add,
@@ -131,8 +131,4 @@ class _Reducer:
 def _neutral(operation: Primitive, dtype: DType) -> Constant:
     if operation is op.add:
         return Constant(0, dtype)
-    if dtype == BOOL:
-        return Constant(operation is op.minimum, dtype)
-    is_float = dtype.kind == "f"
-    low, high = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return Constant(low if operation is op.maximum else high, dtype)
+    return Constant(lowest(dtype) if operation is op.maximum else highest(dtype), dtype)

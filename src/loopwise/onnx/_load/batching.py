@@ -10,9 +10,8 @@ from loopwise._api.maps import over_batch
 from loopwise._ir.graph import Var
 from loopwise._ir.types import Shape
 from loopwise._syntax.session import current
-from loopwise._trace import shaping
 from loopwise._trace.builder import Block
-from loopwise._trace.values import from_graph, graph_value, shape_of
+from loopwise._trace.values import from_graph, graph_value, reshaped, shape_of
 from loopwise._trees import map_leaves
 from loopwise.onnx._load.inputs import Input
 from loopwise.onnx._load.interpreter import MismatchError
@@ -83,7 +82,7 @@ def _on_batch(
 
     def element(*cores: Any) -> Any:
         given = dict(enumerate(values))
-        given |= {n: _reshaped(x, (1, *shape_of(x))) for n, x in zip(batched, cores, strict=True)}
+        given |= {n: reshaped(x, (1, *shape_of(x))) for n, x in zip(batched, cores, strict=True)}
 
         def on_rows(*arrays: Any) -> list[Any]:
             return run(*(given | dict(zip(sizes, arrays, strict=True))).values())
@@ -107,9 +106,5 @@ def _on_batch(
         ) from None
 
 
-def _reshaped(x: Any, shape: Shape) -> Any:
-    return from_graph(shaping.reshape(graph_value(x), shape))
-
-
 def _without_leading_one(x: Any) -> Any:
-    return _reshaped(x, shape_of(x)[1:]) if shape_of(x)[:1] == (1,) else x
+    return reshaped(x, shape_of(x)[1:]) if shape_of(x)[:1] == (1,) else x

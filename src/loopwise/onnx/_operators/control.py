@@ -17,7 +17,7 @@ from loopwise._syntax.session import LONGEST_UNROLLED, current
 from loopwise._trace import shaping
 from loopwise._trace.builder import Block, emit
 from loopwise._trace.scalars import strong
-from loopwise._trace.values import from_graph, graph_value, kind_of_any, shape_of
+from loopwise._trace.values import from_graph, graph_value, kind_of_any, reshaped, shape_of
 from loopwise.onnx._operators.constants import VaryingError, known, required
 from loopwise.onnx._operators.table import UnsupportedError, implements
 
@@ -27,7 +27,7 @@ Body = Callable[..., list[Any]]
 def _scalar(x: Any) -> Any:
     if set(shape_of(x)) - {1}:
         raise ValueError(f"a condition or a count must be one value, not of shape {shape_of(x)}")
-    return from_graph(shaping.reshape(graph_value(x), ()))
+    return reshaped(x, ())
 
 
 def _form(x: Any) -> str:

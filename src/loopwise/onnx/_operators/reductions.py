@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from loopwise import xp
-from loopwise._neural.toolkit import along, full, lowest, quotient, reshape
+from loopwise._ir.types import highest, lowest
+from loopwise._neural.toolkit import along, full, quotient, reshape
 from loopwise._neural.totals import logsumexp, scanned
 from loopwise._trace.manipulation import axis_in
 from loopwise.onnx._operators.casts import converted
@@ -49,10 +50,6 @@ def _log_of_sum(x: Any, axis: Axes) -> Any:
     return xp.where(ones == 1, xp.log1p(rest), xp.log(rest + ones))
 
 
-def _highest(dtype: Any) -> Any:
-    return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
-
-
 def _extreme(find: Callable[..., Any], start: Callable[[Any], Any]) -> Callable[..., Any]:
     def reduce(x: Any, axis: Axes) -> Any:
         if x.size:
@@ -67,7 +64,7 @@ _enter_reduction("ReduceSum", xp.sum)
 _enter_reduction("ReduceProd", xp.prod)
 _enter_reduction("ReduceMean", _mean)
 _enter_reduction("ReduceMax", _extreme(xp.max, lowest))
-_enter_reduction("ReduceMin", _extreme(xp.min, _highest))
+_enter_reduction("ReduceMin", _extreme(xp.min, highest))
 _enter_reduction("ReduceL1", lambda x, axis: xp.sum(abs(x), axis=axis))
 _enter_reduction("ReduceL2", lambda x, axis: xp.linalg.vector_norm(_floats(x), axis=axis))
 _enter_reduction("ReduceSumSquare", lambda x, axis: xp.sum(x * x, axis=axis))

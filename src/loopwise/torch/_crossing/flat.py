@@ -108,6 +108,18 @@ def replaced(items: Sequence[Any], positions: Sequence[int], others: Sequence[An
     return [new.get(position, item) for position, item in enumerate(items)]
 
 
+def restricted(
+    function: Flat, primals: Sequence[Any], inputs: Sequence[int], outputs: Sequence[int]
+) -> Flat:
+    """As a function of some of its inputs, with some of its outputs."""
+
+    def part(*arrays: Any) -> tuple[Any, ...]:
+        results = function(*replaced(primals, inputs, arrays))
+        return tuple(results[n] for n in outputs)
+
+    return part
+
+
 def dtype_of(tensor: Tensor) -> Any:
     """Raises `TypeError` for a tensor that cannot cross."""
     return (

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from loopwise._hosts.torch.tensors import Tensor
-from loopwise.torch._crossing.flat import Flat, replaced
+from loopwise.torch._crossing.flat import Flat, restricted
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,25 +60,15 @@ def _sliced(function: Flat, depth: int, *tensors: Tensor) -> Sequence[Tensor]:
     return [torch.stack(column) for column in zip(*slices, strict=True)]
 
 
-def _part(
-    function: Flat, primals: Sequence[Tensor], inputs: Sequence[int], outputs: Sequence[int]
-) -> Flat:
-    def part(*tensors: Tensor) -> tuple[Tensor, ...]:
-        results = function(*replaced(primals, inputs, tensors))
-        return tuple(results[n] for n in outputs)
-
-    return part
-
-
 def _pushed(function: Flat, moving: Sequence[int], floats: Sequence[int], *tensors: Tensor) -> Any:
     primals, tangents = tensors[: -len(moving)], tensors[-len(moving) :]
-    part = _part(function, primals, moving, floats)
+    part = restricted(function, primals, moving, floats)
     return torch.func.jvp(part, tuple(primals[n] for n in moving), tangents)[1]
 
 
 def _pulled(function: Flat, wanted: Sequence[int], given: Sequence[int], *tensors: Tensor) -> Any:
     primals, cotangents = tensors[: -len(given)], tensors[-len(given) :]
-    part, inputs = _part(function, primals, wanted, given), [primals[n] for n in wanted]
+    part, inputs = restricted(function, primals, wanted, given), [primals[n] for n in wanted]
     is_nested = torch.is_grad_enabled()
     with torch.enable_grad():
         if torch._C._are_functorch_transforms_active():

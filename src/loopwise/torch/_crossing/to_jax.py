@@ -17,7 +17,15 @@ from loopwise._hosts.torch import autograd
 from loopwise._hosts.torch.tensors import Tensor, common_device
 from loopwise._trace.builder import ACTIVE
 from loopwise.torch._copies import tensor_from
-from loopwise.torch._crossing.flat import Flat, Flattened, dtype_of, replaced, take, values_of
+from loopwise.torch._crossing.flat import (
+    Flat,
+    Flattened,
+    dtype_of,
+    replaced,
+    restricted,
+    take,
+    values_of,
+)
 from loopwise.torch._running import tensors as storages
 
 _NEEDS_VALUES = (
@@ -110,11 +118,8 @@ def _pulled(function: Flat, wanted: Sequence[int], given: Sequence[int], *arrays
 def _part(
     function: Flat, primals: Sequence[Any], inputs: Sequence[int], outputs: Sequence[int]
 ) -> Flat:
-    def part(*arrays: Any) -> tuple[Any, ...]:
-        results = function(*replaced(primals, inputs, arrays))
-        return tuple(jnp.asarray(results[n]) for n in outputs)
-
-    return part
+    part = restricted(function, primals, inputs, outputs)
+    return lambda *arrays: tuple(map(jnp.asarray, part(*arrays)))
 
 
 def _mapped(function: Flat, axes: Sequence[int | None], *arrays: Any) -> Any:
