@@ -24,6 +24,14 @@ lint: .venv/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Builds the manual in site/. The variable silences the theme's notice about another MkDocs.
+docs: .venv/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+# Records new public names and parameters, and refuses to drop old ones.
+public-api: .venv/installed-test
+	$(BIN)/python tests/public_api.py
+
 # `make bench ONLY="throughput kepler"` runs a part.
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ONLY)

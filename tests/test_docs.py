@@ -1,5 +1,6 @@
 """Runs the code in the README, the manual, the docstrings and the examples."""
 
+import ast
 import doctest
 import re
 import runpy
@@ -7,17 +8,20 @@ from pathlib import Path
 
 import pytest
 
-import loopwise as lw
 from loopwise import xp
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path):
-    """`python` blocks run as files, and `pycon` blocks as sessions, in one namespace."""
+def test_page(page, tmp_path, monkeypatch):
+    """`python` blocks run as files, and `pycon` blocks as sessions, in one namespace.
+
+    A block that cannot run here, such as one that needs numba, is marked `py`.
+    """
+    monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "manual"}
     runner = doctest.DocTestRunner(optionflags=FLAGS)
     blocks = re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
@@ -33,34 +37,36 @@ def test_page(page, tmp_path):
     assert runner.failures == 0
 
 
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+    titles = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
-    assert [each for each in targets if not (page.parent / each).exists()] == []
+    """When the page is read in the repository. `make docs` checks those of the site."""
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
-@pytest.mark.parametrize(
-    "documented",
-    [
-        lw.elementwise,
-        lw.Environment,
-        lw.grad,
-        lw.custom_jvp,
-        lw.implicit,
-        lw.blockwise,
-        lw.jit,
-        lw.vmap,
-        lw.while_loop,
-        lw.fori_loop,
-        lw.scan,
-        lw.scan_until,
-        lw.cond,
-        lw.switch,
-    ],
-)
-def test_docstring(documented):
+def docstrings_with_examples():
+    for path in sorted((ROOT / "src").rglob("*.py")):
+        if ">>> " in (source := path.read_text("utf-8")):
+            for node in ast.walk(ast.parse(source)):
+                is_definition = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+                if is_definition and ">>> " in (text := ast.get_docstring(node) or ""):
+                    name = getattr(node, "name", "")
+                    yield pytest.param(text, id=f"{path.parent.name}/{path.stem}:{name}")
+
+
+@pytest.mark.parametrize("text", list(docstrings_with_examples()))
+def test_docstring(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner(optionflags=FLAGS)
-    runner.run(doctest.DocTestParser().get_doctest(documented.__doc__, {}, "docstring", None, 0))
+    runner.run(doctest.DocTestParser().get_doctest(text, {}, "docstring", None, 0))
     assert runner.tries and not runner.failures
 
 

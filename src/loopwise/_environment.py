@@ -43,7 +43,7 @@ class Environment:
     debug
         Log each trace, compile, cache hit and dispatched operation to the `loopwise` logger.
     **options
-        The options of `elementwise`.
+        The options of `elementwise`. Each can be read as an attribute.
 
     Examples
     --------
@@ -120,7 +120,7 @@ class Environment:
 
     @property
     def default_dtype(self) -> np.dtype[Any]:
-        """That of the floats which `xp` and `random` create outside compiled code."""
+        """The dtype of the floats which `xp` and `random` create outside compiled code."""
         for environment in self._lineage():
             if environment._default_dtype is not None:
                 return environment._default_dtype

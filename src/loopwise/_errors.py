@@ -32,7 +32,8 @@ class LoopwiseError(Exception):
 class TraceError(LoopwiseError):
     """A function cannot be compiled so that it means what it does in Python.
 
-    The message gives the file, the line, its text, the cause and a way out.
+    The message gives the file, the line, its text, the cause and a way out. The attributes
+    `filename` and `lineno` hold the first two, or `None` if no line of yours is at fault.
     """
 
     __module__ = "loopwise"
@@ -54,7 +55,10 @@ class TraceError(LoopwiseError):
 
 
 class StepLimitError(LoopwiseError):
-    """A `while` loop took more than `max_steps` trips for the element at `index`."""
+    """A `while` loop took more than `max_steps` trips.
+
+    The attribute `index` is the element's position in the batch, as a tuple.
+    """
 
     __module__ = "loopwise"
 

@@ -41,7 +41,8 @@ class Function(StandIn):
     """A compiled function, as made by `elementwise`, `blockwise` or `jit`.
 
     It keeps the Python function's name, docstring and signature, works as a method, pickles, and
-    is inlined when another compiled function calls it.
+    is inlined when another compiled function calls it. Pickles are for reaching workers, and not
+    for storage. Calling the class itself is the same as calling `elementwise`.
     """
 
     __module__ = "loopwise"
@@ -100,7 +101,12 @@ class Function(StandIn):
         return result, ok
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """Describe how a call with these arguments would run, without running it."""
+        """Describe how a call with these arguments would run, without running it.
+
+        The result prints as the backend, the lanes and the strategy for loops. Its `graph` is the
+        traced program as text. Its `llvm` and `asm` are the native backend's code, and are empty
+        for other backends.
+        """
         arguments, _, request = self._prepare(args, kwargs, reports_success=False)
         backend = request.options.backend or "native"
         if backend == "python":

@@ -198,5 +198,14 @@ def value_and_jacobian(
 
 
 def hessian(f: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False) -> Any:
-    """The `jacobian` of the `jacobian`."""
+    """Return the second derivatives of `f`: the `jacobian` of its `jacobian`.
+
+    Their shape is the result's, followed by the argument's twice. The parameters are as for `grad`.
+
+    Examples
+    --------
+    >>> import loopwise as lw
+    >>> lw.hessian(lambda v: v[0] ** 2 * v[1])([3.0, 5.0]).tolist()
+    [[10.0, 6.0], [6.0, 0.0]]
+    """
     return jacobian(jacobian(f, argnums, has_aux=has_aux), argnums, has_aux=has_aux)

@@ -94,6 +94,11 @@ class Array(OverloadedType):  # type: ignore[misc]
     a single float. What would leave the tape, such as `float(x)`, is a `TypeError` while
     annotating. An `Array` never changes: `x += y` makes a new one, as it does for a float.
 
+    As in NumPy, it has `shape`, `dtype`, `ndim` and `size`. These are taped: `T`, `mT`, `all`,
+    `any`, `argmax`, `argmin`, `astype`, `clip`, `copy`, `cumprod`, `cumsum`, `dot`, `flatten`,
+    `max`, `mean`, `min`, `prod`, `ravel`, `reshape`, `squeeze`, `std`, `sum`, `trace`, `transpose`
+    and `var`. `item` and `tolist` would leave the tape.
+
     Parameters
     ----------
     values

@@ -17,6 +17,13 @@ def jvp(
     `tangents` has the form of `primals`, with `None` for what does not move. In the result, the
     tangent of anything but a float is `None`. With `has_aux`, `f` returns `(value, aux)`, and this
     returns `(value, tangent, aux)`.
+
+    Examples
+    --------
+    >>> import loopwise as lw
+    >>> value, tangent = lw.jvp(lambda x, y: x * y, (2.0, 5.0), (1.0, None))
+    >>> float(value), float(tangent)
+    (10.0, 5.0)
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp needs its primals, and its tangents, as a tuple or a list")
@@ -32,6 +39,15 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     The gradients of broadcast and shared arguments are summed to their own shapes, and those of
     anything but floats are `None`. With `has_aux`, `f` returns `(value, aux)`, and this returns
     `(value, pullback, aux)`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import loopwise as lw
+    >>> value, pullback = lw.vjp(lw.elementwise(lambda x, y: x * y), np.array([1.0, 2.0]), 5.0)
+    >>> in_x, in_y = pullback(np.ones(2))
+    >>> in_x, float(in_y)
+    (array([5., 5.]), 3.0)
     """
     result, pullback = (inside.vjp if ACTIVE.get() else outside.vjp)(f, primals)
     value, aux = split_aux("vjp", result, has_aux)
