@@ -4,7 +4,7 @@ BIN = .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-core lint bench chart fuzz fuzz-dask models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
+.PHONY: demo test test-core lint docs public-api bench chart fuzz fuzz-dask models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py

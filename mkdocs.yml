@@ -24,8 +24,10 @@ plugins:
             docstring_section_style: list
             # A docstring gives no types, and describes only the parameters that need it.
             docstring_options: { warnings: false }
+            extensions: [tools/manual_docstrings.py]
             filters: ["!^_"]
-            heading_level: 1
+            heading_level: 2
+            inherited_members: true
             line_length: 80
             merge_init_into_class: true
             separate_signature: true

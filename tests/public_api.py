@@ -1,4 +1,4 @@
-"""Describes the public API as lines of text, and says whether a new line keeps an old one's promise.
+"""Describes the public API as lines of text, and says whether new lines keep old promises.
 
 `make public-api` runs this file, which records additions in `public_api.txt`.
 """

@@ -263,7 +263,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     """Return a function that applies `f` to each slice of its arguments, and stacks the results.
 
     Each slice takes its own branches and its own number of steps. It works inside compiled code,
-    and outside it, where it compiles `f` once for every size of the mapped axis.
+    and outside it, where it compiles `f` just once, whatever the size of the mapped axis.
 
     Parameters
     ----------

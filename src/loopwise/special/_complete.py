@@ -21,7 +21,7 @@ _Pair = tuple[Number, Number]
 
 @public
 def ellipk(m: Number) -> Number:
-    """The complete elliptic integral of the first kind, K, for a parameter `m` = k**2 <= 1."""
+    """The complete elliptic integral of the first kind, K, for a parameter `m = k**2 <= 1`."""
     (m,) = floats(m)
     return first_kind(1 - m)
 
@@ -35,7 +35,7 @@ def ellipkm1(p: Number) -> Number:
 
 @public
 def ellipe(m: Number) -> Number:
-    """The complete elliptic integral of the second kind, E, for a parameter `m` = k**2 <= 1."""
+    """The complete elliptic integral of the second kind, E, for a parameter `m = k**2 <= 1`."""
     (m,) = floats(m)
     return second_kind(1 - m)
 
@@ -93,7 +93,7 @@ def _weighted(y: Number, c: Number, s: Number) -> Number:
 def cel(kc: Number, p: Number, c: Number, s: Number) -> Number:
     """Bulirsch's general complete elliptic integral.
 
-    It is the integral over t from 0 to pi/2, with C = cos(t)**2 and S = sin(t)**2, of
+    It is the integral over t from 0 to pi/2, with `C = cos(t)**2` and `S = sin(t)**2`, of
     `(c*C + s*S) / ((C + p*S) * sqrt(C + kc**2 * S))`, and its principal value for `p` < 0.
     Where `kc` or `p` is 0 it is infinite unless `s` is 0. Its derivatives at `p` = `s` = 0 are
     those from the side of negative `p`. They are NaN if `kc` or `p` is over 1e40 in size, or

@@ -14,13 +14,13 @@ _LARGE = 1e40  # beyond this, the derivatives of the steps may underflow
 
 @public
 def ellipkinc(phi: Number, m: Number) -> Number:
-    """The incomplete elliptic integral of the first kind, F, for any `phi` and `m` = k**2 <= 1."""
+    """The incomplete elliptic integral of the first kind, F, for any `phi` and `m = k**2 <= 1`."""
     return in_float64(_first, phi, m)
 
 
 @public
 def ellipeinc(phi: Number, m: Number) -> Number:
-    """The incomplete elliptic integral of the second kind, E, for any `phi` and `m` = k**2 <= 1."""
+    """The incomplete elliptic integral of the second kind, E, for any `phi` and `m = k**2 <= 1`."""
     return in_float64(_second, phi, m)
 
 
@@ -28,7 +28,7 @@ def ellipeinc(phi: Number, m: Number) -> Number:
 def el3(x: Number, kc: Number, p: Number) -> Number:
     """Bulirsch's incomplete elliptic integral of the third kind.
 
-    It is the integral over t from 0 to atan(x), with C = cos(t)**2 and S = sin(t)**2, of
+    It is the integral over t from 0 to atan(x), with `C = cos(t)**2` and `S = sin(t)**2`, of
     `1 / ((C + p*S) * sqrt(C + kc**2 * S))`, and its principal value for `1 + p * x**2` < 0.
     It is NaN where squares leave the range of floats: for a finite `abs(kc)` over 1e150, and for
     some `abs(x)` over 1e140 with `kc**2 / max(p, 1)` under 1e-300. If `kc` or `p` is over 1e40 in
