@@ -27,6 +27,7 @@ from loopwise._codegen.lowering import LoopProgram, expand
 from loopwise._codegen.masks import VectorText
 from loopwise._codegen.module import Module
 from loopwise._codegen.occupancy import Meter
+from loopwise._codegen.scratch import MOST_SCRATCH
 from loopwise._codegen.stages import Cuts
 from loopwise._codegen.uniformity import varying_values
 from loopwise._codegen.work import Vectors, fuel, widest
@@ -38,7 +39,6 @@ from loopwise._ir.types import FLOAT64, DType, Type
 
 # `needs` is the bytes of scratch for each worker, of totals for each block, and below the scratch.
 SYMBOLS = ("body", "combine", "needs")
-_MOST_SCRATCH = 2**62  # which no allocator will give
 
 
 class Body:
@@ -83,7 +83,7 @@ class Body:
         f.do(f"ret {f.get(self.done)}")
 
         combine = totals.combine_text(sums, Context.SHARED + len(self.shared), self._rounded)
-        scratch_size = min(self.module.scratch_size, _MOST_SCRATCH)
+        scratch_size = min(self.module.scratch.size, MOST_SCRATCH)
         sizes = scratch_size, 8 * sums[-1].stop if sums else 0, self.module.size_below
         needs = f"@needs = constant [3 x i64] [{', '.join(f'i64 {size}' for size in sizes)}]"
         parts = str(f), combine, needs, *self.module.definitions, *HEAP

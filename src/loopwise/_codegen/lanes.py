@@ -5,7 +5,6 @@ select discards where paths join. Uniform values stay scalars, and uniform contr
 plain branches.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
@@ -27,6 +26,7 @@ from loopwise._codegen.memory import (
 )
 from loopwise._codegen.module import Module
 from loopwise._codegen.occupancy import Meter
+from loopwise._codegen.scratch import last_uses
 from loopwise._codegen.uniformity import varying_values
 from loopwise._ir.graph import Constant, Node, Region, Undefined, Value, Var
 from loopwise._ir.ops import arrays
@@ -98,7 +98,7 @@ class Lanes:
         return f.compare("uge", f.iota("i8", lanes), f.spread(f.get(self.first_aborted), lanes))
 
     def region(self, region: Region, mask: Register) -> list[Register]:
-        releases = _releases(region)
+        releases = last_uses(region)
         for node in region.nodes:
             outputs = self.node(node, mask)
             for output, register in zip(node.outputs, outputs, strict=True):
@@ -106,7 +106,7 @@ class Lanes:
             if can_fail(node):
                 mask = self.surviving(mask)
             for memory in releases.get(node, ()):
-                self.module.release(memory)
+                self.module.scratch.release(memory)
         return [self.get(result) for result in region.results]
 
     @contextmanager
@@ -192,7 +192,7 @@ class Lanes:
 
     def allocate(self, node: Allocate) -> list[Register]:
         assert self.supervisor
-        offset = self.module.reserve(node.outputs[0], node.size * max(self.lanes, 1))
+        offset = self.module.scratch.reserve(node.outputs[0], node.size * max(self.lanes, 1))
         address = self.f.offset(self.supervisor.scratch, "i8", offset % 2**63)
         layout = Layout.INTERLEAVED if self.lanes else Layout.COMMON
         self.memories[node.outputs[0]] = Memory(address, layout, self.divergence)
@@ -354,15 +354,3 @@ def _scalar_function(module: Module, name: str, node: Call) -> FunctionText:
         f.store(address, result)
     f.do("ret void")
     return f
-
-
-def _releases(region: Region) -> dict[Node, list[Value]]:
-    """The scratch that each node is the last to use."""
-    last: dict[Value, Node] = {n.outputs[0]: n for n in region.nodes if isinstance(n, Allocate)}
-    for node in region.nodes if last else ():
-        for inner in Region([], [node], []).walk():
-            last.update((value, node) for value in inner.inputs if value in last)
-    releases = defaultdict(list)
-    for memory, node in last.items():
-        releases[node].append(memory)
-    return releases

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Hashable
 
 from loopwise._codegen.llvm_text import FunctionText, Register
+from loopwise._codegen.scratch import Scratch, aligned
 from loopwise._ir.graph import Constant
-
-_ALIGNMENT = 64
 
 
 class Module:
     def __init__(self) -> None:
         self.definitions: list[str] = []
-        self.scratch_size = self.size_below = 0
+        self.scratch, self.size_below = Scratch(), 0
         self._names: dict[Hashable, str] = {}
-        self._in_use: dict[Hashable, range] = {}
 
     def constant_array(self, constant: Constant) -> Register:
         if constant not in self._names:
@@ -33,21 +31,7 @@ class Module:
             self.definitions.append(str(write(name)))
         return self._names[key]
 
-    def reserve(self, owner: Hashable, size: int) -> int:
-        """The offset of the first gap in a worker's scratch that is large enough."""
-        start, size = 0, size + -size % _ALIGNMENT
-        for taken in sorted(self._in_use.values(), key=lambda each: (each.start, each.stop)):
-            if taken.start - start >= size:
-                break
-            start = taken.stop
-        self._in_use[owner] = range(start, start + size)
-        self.scratch_size = max(self.scratch_size, start + size)
-        return start
-
     def reserve_below(self, size: int) -> int:
         """An offset before the start of the scratch, for memory that is never released."""
-        self.size_below += size + -size % _ALIGNMENT
+        self.size_below += aligned(size)
         return -self.size_below
-
-    def release(self, owner: Hashable) -> None:
-        del self._in_use[owner]

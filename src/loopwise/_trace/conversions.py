@@ -39,7 +39,7 @@ def to_int(x: Scalar, rounding: Primitive = op.trunc, /) -> Scalar:
         return wrap(_whole_to_integer(emit(rounding, value), INT64), weak=True)
     if value.type.dtype == UINT64:
         fits = emit(op.less, value, Constant(2**63, UINT64))
-        check(fits, functools.partial(_unrepresentable, INT64), value)
+        check(fits, functools.partial(unrepresentable, INT64), value)
     return wrap(cast(value, INT64), weak=True)
 
 
@@ -55,11 +55,11 @@ def _whole_to_integer(whole: Value, dtype: DType) -> Value:
     limits, own = np.iinfo(dtype), whole.type.dtype
     above = emit(op.less_equal, Constant(float(limits.min), own), whole)
     below = emit(op.less, whole, Constant(float(limits.max + 1), own))
-    check(emit(op.bitwise_and, above, below), functools.partial(_unrepresentable, dtype), whole)
+    check(emit(op.bitwise_and, above, below), functools.partial(unrepresentable, dtype), whole)
     return cast(whole, dtype)
 
 
-def _unrepresentable(dtype: DType, number: Any) -> Exception:
+def unrepresentable(dtype: DType, number: Any) -> Exception:
     if math.isnan(number):
         return ValueError("cannot convert float NaN to integer")
     if math.isinf(number):
