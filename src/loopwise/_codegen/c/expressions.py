@@ -24,6 +24,7 @@ class Expression(NamedTuple):
     binding: int = ATOM
     reads: frozenset[str] = frozenset()  # the variables and memories, of those that can change
     cast: str = ""  # the type that a literal should have, if it may not
+    opposite: "Expression | None" = None  # what it puts a `-` or a `!` before
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
@@ -42,6 +43,8 @@ def literal(constant: Constant) -> Expression:
         bits = literal(Constant(value.view(f"u{dtype.itemsize}"), np.dtype(f"u{dtype.itemsize}")))
         return call(f"loopwise::bit_cast<{value_type(dtype)}>", bits)
     text = number(value)
+    if dtype in FLOATS and value < 0:
+        return prefix("-", literal(Constant(-value, dtype)))
     is_exact = dtype in FLOATS or dtype == BOOL or "::" in text
     binding = PREFIX if text.startswith("-") else ATOM
     return Expression(text, binding, cast="" if is_exact else value_type(dtype))
@@ -68,9 +71,9 @@ def infix(a: Expression, symbol: str, b: Expression, binding: int) -> Expression
 
 
 def prefix(symbol: str, x: Expression) -> Expression:
-    if symbol == "!" and x.binding == PREFIX and x.text.startswith("!"):
-        return Expression(x.text[1:], ATOM, x.reads)
-    return combined(symbol + x.typed.within(ATOM), PREFIX, [x])
+    if symbol == "~":
+        return combined(symbol + x.typed.within(ATOM), PREFIX, [x])
+    return x.opposite or Expression(symbol + x.within(ATOM), PREFIX, x.reads, opposite=x)
 
 
 def converted(x: Expression, dtype: DType) -> Expression:
@@ -100,6 +103,11 @@ OPERATORS = {op.add: ("+", SUM), op.subtract: ("-", SUM), op.multiply: ("*", PRO
 def plain_arithmetic(node: Apply, a: Expression, b: Expression) -> Expression:
     """For signed integers, only where the result is known to fit."""
     symbol, binding = OPERATORS[node.primitive]
+    if _dtype(node) in FLOATS:  # derivatives subtract by way of a factor of -1
+        if symbol == "*" and node.inputs[1] == Constant(-1, _dtype(node)):
+            return prefix("-", a)
+        if symbol == "+" and b.opposite:
+            symbol, b = "-", b.opposite
     return _unpromoted(node, infix(a, symbol, b, binding))
 
 

@@ -1,5 +1,6 @@
 """The lines of one C++ function, and the expressions that wait to be folded into them."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +11,10 @@ from loopwise._codegen.c.spelling import value_type
 from loopwise._ir.graph import Constant, Value, Var
 from loopwise._ir.types import DType
 
+WIDTH = 100
 _LONGEST_FOLDED = 56  # characters
 _NAME = re.compile(r"[A-Za-z_]\w*")
+_BREAK = re.compile(r"(,| [-+=?:]| &&| \|\|)(?= )")
 _DECLARED = re.compile("\0(\\w+)\0")
 
 
@@ -106,4 +109,18 @@ class Lines:
         text = "\n".join([f"{head} {{", *self.lines, "}"])
         mentions = Counter(_NAME.findall(_DECLARED.sub("", re.sub("//.*", "", text))))
         mentions.subtract(self._assignments)
-        return _DECLARED.sub(lambda found: "[[maybe_unused]] " * (mentions[found[1]] < 2), text)
+        text = _DECLARED.sub(lambda found: "[[maybe_unused]] " * (mentions[found[1]] < 2), text)
+        return "\n".join(map(_wrapped, text.split("\n")))
+
+
+def _wrapped(line: str) -> str:
+    """A long one is broken once, as far outside any brackets as can be."""
+    if len(line) <= WIDTH or "//" in line:
+        return line
+    steps = ((x in "([") - (x in ")]") for x in line)
+    depths, indent = list(itertools.accumulate(steps)), len(line) - len(line.lstrip()) + 4
+    breaks = [found.end() for found in _BREAK.finditer(line) if found.end() <= WIDTH]
+    if not breaks:
+        return line
+    end = max(breaks, key=lambda at: (len(line) - at + indent <= WIDTH, -depths[at - 1], at))
+    return f"{line[:end]}\n{' ' * indent}{line[end + 1 :]}"

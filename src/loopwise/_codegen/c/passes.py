@@ -35,14 +35,14 @@ def finish(body: Region) -> Region:
 
 def _replacement(node: Apply) -> Region | None:
     params, primitive = [Var(x.type) for x in node.inputs], node.primitive
-    source, target = node.inputs[0].type.dtype, node.outputs[0].type.dtype
+    source = node.inputs[0].type.dtype
     if primitive in COMPARISONS and source not in FLOATS:
         answer = intervals.answer(primitive, [Ranges().of(x) for x in node.inputs], source)
         if node.inputs[0] is node.inputs[1]:
             answer = primitive in (op.equal, op.less_equal)
         return None if answer is None else Region(params, [], [TRUE if answer else FALSE])
     name = primitive.name
-    if primitive is op.cast and FLOAT16 in (source, target):
+    if primitive is op.cast and FLOAT16 in (source, node.params["dtype"]):
         name = "from_half" if source == FLOAT16 else "to_half"
     elif primitive is arrays.index or (
         primitive in FORMS and (primitive is not op.fmod or source in FLOATS)

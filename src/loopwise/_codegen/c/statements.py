@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loopwise._codegen.c import expressions as forms
 from loopwise._codegen.c.expressions import Expression
-from loopwise._codegen.c.lines import Lines, declaration
+from loopwise._codegen.c.lines import WIDTH, Lines, declaration
 from loopwise._codegen.c.reports import Report, reports
 from loopwise._codegen.c.spelling import comment, number, stored_type, value_type
 from loopwise._codegen.lowering.ranges import Ranges
@@ -20,14 +20,13 @@ from loopwise._ir.ops.structured import Branch, Call, Check, Loop
 from loopwise._ir.types import BOOL, INT64, DType, Type
 from loopwise._transforms import intervals
 
-_WIDTH = 100
 _MEMORY = "scratch"  # stands for all that is written to, since arrays take each other's places
 _MEMBERS = {"f": "f", "u": "u", "i": "i", "b": "i"}
 
 
 def signature(result: str, name: str, params: Sequence[str]) -> str:
     head = f"LOOPWISE_FUNCTION {result} {name}("
-    if len(head) + len(", ".join(params)) < _WIDTH:
+    if len(head) + len(", ".join(params)) < WIDTH:
         return f"{head}{', '.join(params)})"
     return head + ",".join(f"\n    {param}" for param in params) + ")"
 
@@ -46,7 +45,7 @@ class Unit:
             count = sum(isinstance(key, Constant) for key in self._names)
             name = self._names[constant] = f"{self.name}_table{count + 1}"
             entries = ", ".join(map(number, constant.value.flat))
-            rows = textwrap.wrap(entries, _WIDTH - 4, break_on_hyphens=False)
+            rows = textwrap.wrap(entries, WIDTH - 4, break_on_hyphens=False)
             head = f"LOOPWISE_TABLE {stored_type(constant.type.dtype)} {name}[{constant.type.size}]"
             self.definitions.append("\n    ".join([f"{head} = {{", *rows]) + "};")
         return self._names[constant]

@@ -1,0 +1,73 @@
+"""Holds the C++ of programs, and of their gradients, against the native backend.
+
+Compiling is the cost, so several programs share a build. `<cmath>` rounds otherwise than `_math`,
+which a program can magnify without limit, so here C++ gets the compositions too. Then every bit
+must agree. tests/codegen/test_c_primitives.py compares the two libraries.
+"""
+
+from random import Random
+from unittest import mock
+
+import c_programs
+import loopwise as lw
+from generated import array_checks
+from generated.array_programs import array_case
+from generated.cases import random_case, smooth_case
+from generated.comparison import loaded
+from loopwise._codegen.c.expressions import FORMS
+from loopwise._math import COMPOSED
+
+_ELEMENTS = 40
+
+
+def _scalar_pairs(case, random, *, with_vjp):
+    with loaded(case.program.source) as names:
+        function = lw.elementwise(names["kernel"], on_error=random.choice(["raise", "nan"]))
+        function = random.choice([function, function, function.attempt])
+        args = case.at(slice(_ELEMENTS))
+        return c_programs.pairs_for(function, *args, table=case.table, with_vjp=with_vjp)
+
+
+def _values(case, random):
+    return _scalar_pairs(case, random, with_vjp=False)
+
+
+def _derivatives(case, random):
+    return _scalar_pairs(case, random, with_vjp=True)
+
+
+def _arrays(case, random):
+    kind, form = random.choice([*array_checks.GRADIENTS]), random.choice(["blockwise", "vmap"])
+    options = {"gradient": kind, **array_checks.GRADIENTS[kind]}
+    with array_checks.kernel_of(case) as kernel:
+        function = array_checks.FORMS[form](kernel, **options)
+        if form == "blockwise" and random.random() < 0.3:
+            function = function.attempt
+        return c_programs.pairs_for(function, *case.args, case.table)
+    return []  # it was rightly refused
+
+
+KINDS = {
+    "values": (random_case, _values),
+    "derivatives": (smooth_case, _derivatives),
+    "arrays": (array_case, _arrays),
+}
+
+
+def check(kind, numbers, flags):
+    """A failure shows its program, and the number from which it was drawn."""
+    draw, pairs_of = KINDS[kind]
+    cases = {number: draw(number) for number in numbers}
+    pairs = [(n, pair) for n, case in cases.items() for pair in pairs_of(case, Random(n))]
+    with mock.patch.dict(FORMS):
+        for primitive in COMPOSED:
+            if not primitive.exact and primitive.cost > 3:
+                FORMS.pop(primitive, None)
+        outcomes = c_programs.run([pair.job for _, pair in pairs], flags)
+    for (number, pair), outcome in zip(pairs, outcomes, strict=True):
+        try:
+            c_programs.assert_agree(pair, outcome)
+        except AssertionError as error:
+            error.add_note(f"\nIn {pair.variant.kernel.name}, from {number}:\n{cases[number]}")
+            raise
+    return len(pairs)
