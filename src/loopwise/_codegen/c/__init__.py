@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loopwise._codegen.c.expressions import Expression, from_memory
 from loopwise._codegen.c.lines import declaration
-from loopwise._codegen.c.passes import finish
+from loopwise._codegen.c.passes import finish, with_routines_spelled_out
 from loopwise._codegen.c.reports import Report
 from loopwise._codegen.c.spelling import comment, identifiers, stored_type, string
 from loopwise._codegen.c.statements import Function, Unit, signature
@@ -43,7 +43,7 @@ def element(name: str, node: Map, inputs: Sequence[str], outputs: Sequence[str])
     result is float64, and is added to. The function returns 0, or else fills in `evidence` and
     returns 1 more than the position of a failure. `inputs` and `outputs` are the user's names.
     """
-    program = loop_program(node, (), has_blas=False)
+    program = loop_program(with_routines_spelled_out(node), (), has_blas=False)
     body, unit = finish(program.body), Unit(name)
     f = Function(unit, body)
     batched, shared, cores, totals = program.split(body.params)

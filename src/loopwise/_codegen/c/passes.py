@@ -1,4 +1,4 @@
-"""Finishes a loop program for C++, as `lowering.expand` does for LLVM."""
+"""What C++ wants done before and after lowering. `finish` stands in for `lowering.expand`."""
 
 import functools
 from collections.abc import Sequence
@@ -12,14 +12,21 @@ from loopwise._ir.graph import FALSE, TRUE, Node, Region, Value, Var
 from loopwise._ir.ops import arrays
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply
-from loopwise._ir.ops.structured import Call
-from loopwise._ir.types import FLOAT16, FLOATS
+from loopwise._ir.ops.structured import Call, Map
+from loopwise._ir.types import BOOL, FLOAT16, FLOATS
 from loopwise._math import composition
 from loopwise._transforms import intervals
 from loopwise._transforms.prune import prune
 from loopwise._transforms.recurrences import carry_repeats
+from loopwise._transforms.routines import delegated, has_routines
 from loopwise._transforms.simplify import simplify
 from loopwise._transforms.sink import sink
+
+
+def with_routines_spelled_out(node: Map) -> Map:
+    if not has_routines(node.body):
+        return node
+    return replace(node, body=prune(simplify(delegated(node.body, lambda call: None))))
 
 
 def finish(body: Region) -> Region:
@@ -36,7 +43,8 @@ def finish(body: Region) -> Region:
 def _replacement(node: Apply) -> Region | None:
     params, primitive = [Var(x.type) for x in node.inputs], node.primitive
     source = node.inputs[0].type.dtype
-    if primitive in COMPARISONS and source not in FLOATS:
+    is_test = primitive in COMPARISONS or (primitive is op.bitwise_xor and source == BOOL)
+    if is_test and source not in FLOATS:  # compilers warn of one whose outcome is plain
         answer = intervals.answer(primitive, [Ranges().of(x) for x in node.inputs], source)
         if node.inputs[0] is node.inputs[1]:
             answer = primitive in (op.equal, op.less_equal)
