@@ -91,3 +91,4 @@ nav:
       - reference/loopwise.torch.md
       - reference/loopwise.onnx.md
       - reference/loopwise.adjoint.md
+      - reference/loopwise.cpp.md
