@@ -98,10 +98,11 @@ def peak_bytes(call):
     return min(peaks)
 
 
-def run_script(folder, text, *args, name="script.py", **kwargs):
+def run_script(folder, text, *args, **kwargs):
     """Run a program in a new interpreter, and return what it printed."""
-    (folder / name).write_text(textwrap.dedent(text))
-    command = [sys.executable, "-B", str(folder / name), *args]
+    script = folder / "script.py"
+    script.write_text(textwrap.dedent(text))
+    command = [sys.executable, "-B", str(script), *args]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **kwargs)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

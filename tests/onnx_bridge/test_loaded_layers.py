@@ -4,13 +4,12 @@ import io
 import warnings
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
-from onnx import helper
 
 import loopwise as lw
 import loopwise.onnx
+from onnx_bridge.models import one_node
 
 RANDOM = np.random.default_rng(0)
 
@@ -31,23 +30,7 @@ def small(*shape, dtype=np.uint8):
 
 def single(op, inputs, fixed=(), outputs=1, opset=23, **attributes):
     """A model of one node, whose `fixed` inputs come last and are constants."""
-    names = ["" if x is None else f"x{n}" for n, x in enumerate([*inputs, *fixed])]
-    results = [f"y{n}" for n in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(op, names, results, **attributes)],
-        op,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in zip(names, inputs, strict=False)
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in results],
-        [
-            onnx.numpy_helper.from_array(np.asarray(x), name)
-            for name, x in zip(names[len(inputs) :], fixed, strict=True)
-            if name
-        ],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    return one_node(op, [*inputs, *fixed], opset, outputs, attributes, len(inputs))[0]
 
 
 def listed(results):

@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
 import loopwise as lw
 import loopwise.onnx
 from loopwise import xp
+from onnx_bridge.models import one_node
 
 INF, NAN, LARGEST = np.inf, np.nan, 2**63 - 1
 
@@ -32,28 +32,8 @@ def case(op, *inputs, opset=21, outputs=1, **attributes):
     return op, inputs, opset, outputs, attributes
 
 
-def model_of(op, inputs, opset, outputs, attributes, fed=None):
-    """One node. The first `fed` inputs are the model's, and the others are constants."""
-    named = {f"x{n}": np.asarray(x) for n, x in enumerate(inputs) if x is not None}
-    feeds = dict([*named.items()][:fed])
-    results = [f"y{n}" for n in range(outputs)]
-    names = ["" if x is None else f"x{n}" for n, x in enumerate(inputs)]
-    graph = helper.make_graph(
-        [helper.make_node(op, names, results, **attributes)],
-        op,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feeds.items()
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in results],
-        [numpy_helper.from_array(x, name) for name, x in named.items() if name not in feeds],
-    )
-    opsets = [helper.make_opsetid("", opset)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
-
-
 def run(spec, fed=None, backend="numpy"):
-    model, feeds = model_of(*spec, fed)
+    model, feeds = one_node(*spec, fed)
     with lw.Environment(backend=backend):
         results = loopwise.onnx.load(model)(*feeds.values())
     return results if isinstance(results, tuple) else (results,)
@@ -157,7 +137,7 @@ def name_of(value):
 
 @pytest.mark.parametrize("spec", AS_ONNXRUNTIME, ids=name_of)
 def test_agrees_with_onnxruntime(spec):
-    model, feeds = model_of(*spec)
+    model, feeds = one_node(*spec)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
@@ -256,5 +236,5 @@ FAR = f(-1e4, 0, 1e4)
 )
 def test_slopes_at_kinks_and_far_out(spec, slopes):
     with lw.Environment(backend="numpy"):
-        function = loopwise.onnx.load(model_of(*spec, fed=1)[0])
+        function = loopwise.onnx.load(one_node(*spec, fed=1)[0])
         assert_same(lw.grad(lambda x: xp.sum(function(x)))(spec[1][0]), slopes)
