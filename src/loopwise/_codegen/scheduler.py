@@ -164,15 +164,8 @@ def _together() -> FunctionText:
     helpers = f.offset(workers, "i64", f.binary("mul", most, words))
     state = f.slot(cpython.call(f, "PyEval_SaveThread"))
 
-    def start_of(number: Register) -> Register:
-        before = f.binary("udiv", f.binary("mul", chunks, number), count)
-        return f.intrinsic("smin", f.binary("add", begin, f.binary("mul", before, chunk)), end)
-
     with f.when(f.compare("sgt", most, 1)):
-        with f.count(0, count) as number:
-            share = f.offset(shares, f"[{Share.WORDS:d} x i64]", number)
-            f.set_word(share, Share.NEXT, start_of(number))
-            f.set_word(share, Share.END, start_of(f.binary("add", number, 1)))
+        fill_shares(f, shares, count, (begin, end), chunk, chunks)
         f.set_word(own, Worker.END, begin)
         f.set_word(context, Context.SHARES, shares)
         f.set_word(context, Context.SHARE_COUNT, count)
@@ -237,6 +230,27 @@ def _together() -> FunctionText:
     total = f.intrinsic("smax", f.get(burnt), i64(0))
     f.do(f"ret {f.select(f.get(is_interrupted), i64(-1), total)}")
     return f
+
+
+def fill_shares(
+    f: FunctionText,
+    shares: Register,
+    count: Register,
+    span: tuple[Register, Register],
+    chunk: Register,
+    chunks: Register,
+) -> None:
+    """Divide a span of elements, which has so many `chunks`, into `count` runs of whole ones."""
+    begin, end = span
+
+    def start_of(number: Register) -> Register:
+        before = f.binary("udiv", f.binary("mul", chunks, number), count)
+        return f.intrinsic("smin", f.binary("add", begin, f.binary("mul", before, chunk)), end)
+
+    with f.count(0, count) as number:
+        share = f.offset(shares, f"[{Share.WORDS:d} x i64]", number)
+        f.set_word(share, Share.NEXT, start_of(number))
+        f.set_word(share, Share.END, start_of(f.binary("add", number, 1)))
 
 
 def _look_up(f: FunctionText, order: Register) -> Register:

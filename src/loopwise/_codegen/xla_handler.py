@@ -19,6 +19,7 @@ from loopwise._codegen.llvm_text import (
     return_early,
     symbol,
 )
+from loopwise._codegen.scheduler import fill_shares
 
 API_VERSION = (0, 3)
 BUCKETS = 1024
@@ -241,14 +242,7 @@ def _share_out() -> FunctionText:
     chunks = f.binary("udiv", rounded_up, chunk)
     count = f.intrinsic("smax", f.intrinsic("smin", threads, chunks), i64(1))
 
-    def start_of(number: Register) -> Register:
-        before = f.binary("udiv", f.binary("mul", chunks, number), count)
-        return f.intrinsic("smin", f.binary("add", begin, f.binary("mul", before, chunk)), end)
-
-    with f.count(0, count) as number:
-        share = f.offset(f.word(context, Context.SHARES, "ptr"), f"[{Share.WORDS:d} x i64]", number)
-        f.set_word(share, Share.NEXT, start_of(number))
-        f.set_word(share, Share.END, start_of(f.binary("add", number, 1)))
+    fill_shares(f, f.word(context, Context.SHARES, "ptr"), count, (begin, end), chunk, chunks)
     f.set_word(context, Context.SHARE_COUNT, count)
     f.do(f"ret {count}")
     return f
