@@ -31,7 +31,7 @@ from loopwise._trees import Layout, flatten, is_record, map_leaves, split
 from loopwise.torch._capture import hold, release
 from loopwise.torch._copies import numpy_from
 from loopwise.torch._derivatives import differentiable
-from loopwise.torch._on_traced.leaves import named_like
+from loopwise.torch._on_traced.leaves import as_named_tuple
 from loopwise.torch._swaps import COMPILING
 
 # Integers and lists say how a module runs, so they stay Python's own.
@@ -213,8 +213,7 @@ def _run(snapshot: _Snapshot, params: Any, given: Any, widened: Mapping[Any, Any
 def _released(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return release(value)
-    if isinstance(value, tuple) and hasattr(value, "n_fields"):
-        value = named_like(type(value))(*value)
+    value = as_named_tuple(value)
     if parts := split(value):
         if isinstance(value, dict) and is_record(value):
             _introduce_to_jax(type(value))

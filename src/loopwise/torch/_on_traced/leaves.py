@@ -239,8 +239,7 @@ class Leaf:
             return self._traced(value)
         if isinstance(value, KeysView | ValuesView | ItemsView):
             value = list(value)
-        if isinstance(value, tuple) and hasattr(value, "n_fields"):
-            value = named_like(type(value))(*value)
+        value = as_named_tuple(value)
         if parts := split(value):
             return parts[0].build(map(self._restored, parts[1]))
         return tuple(value) if isinstance(value, torch.Size) else value
@@ -305,7 +304,13 @@ def _is_users(function: Any) -> bool:
     )
 
 
-@functools.cache
-def named_like(cls: Any) -> Any:
+def as_named_tuple(value: Any) -> Any:
     """A tree can hold a named tuple, and not one of `torch.return_types`."""
+    if isinstance(value, tuple) and hasattr(value, "n_fields"):
+        return _named_like(type(value))(*value)
+    return value
+
+
+@functools.cache
+def _named_like(cls: Any) -> Any:
     return collections.namedtuple(cls.__name__, cls.__match_args__)
