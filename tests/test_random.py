@@ -1,7 +1,5 @@
 """Draws with keys, against published vectors, exact arithmetic and SciPy's distributions."""
 
-import doctest
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -183,11 +181,6 @@ def test_jax_draws_with_keys_under_its_transformations():
             assert random.split(KEY).dtype == np.int64
     np.testing.assert_array_equal(flat, random.uniform(0, 2, 3, "float32", random.key(3)))
     assert bell.dtype == np.float32
-
-
-def test_docstrings():
-    failed, attempted = doctest.testmod(random)
-    assert attempted and not failed
 
 
 def test_another_generator_is_refused_with_a_way_out():

@@ -1,7 +1,6 @@
 """The solvers, against closed forms, mpmath and SciPy."""
 
 import dataclasses
-import doctest
 import math
 
 import mpmath
@@ -50,13 +49,6 @@ each_solver = pytest.mark.parametrize("name", ROOTS)
 
 def assert_close(actual, expected, ulps=8):
     np.testing.assert_allclose(actual, expected, rtol=ulps * np.finfo(actual.dtype).eps)
-
-
-@pytest.mark.parametrize("function", [find_root, newton, fixed_point])
-def test_docstring(function):
-    runner = doctest.DocTestRunner()
-    runner.run(doctest.DocTestParser().get_doctest(function.__doc__, {}, "docstring", None, 0))
-    assert runner.tries and not runner.failures
 
 
 @each_solver

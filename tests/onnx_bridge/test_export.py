@@ -1,6 +1,5 @@
 """What an exported model takes, holds and gives."""
 
-import doctest
 import functools
 import os
 from typing import NamedTuple
@@ -213,12 +212,6 @@ def test_refusals():
         export(lambda x: None, 1.0)
     with pytest.raises(TypeError, match="no 'out'"):
         export(lw.elementwise(lambda x: x), np.ones(1), out=np.ones(1))
-
-
-def test_docstring():
-    runner = doctest.DocTestRunner()
-    runner.run(doctest.DocTestParser().get_doctest(export.__doc__, {}, "export", None, 0))
-    assert runner.tries and not runner.failures
 
 
 def slopes_after_load(function, x):

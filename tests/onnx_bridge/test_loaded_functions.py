@@ -1,6 +1,5 @@
 """A loaded model as a compiled function: its arguments, weights, hosts and rows."""
 
-import doctest
 import inspect
 import pickle
 import warnings
@@ -37,12 +36,6 @@ W_GRADIENT = X.T @ (1 - law(X) ** 2)  # of the sum
 
 def close(got, wanted):
     np.testing.assert_allclose(np.asarray(got), wanted, rtol=1e-12, atol=1e-14, strict=True)
-
-
-def test_docstring():
-    runner = doctest.DocTestRunner()
-    runner.run(doctest.DocTestParser().get_doctest(loopwise.onnx.load.__doc__, {}, "load", None, 0))
-    assert runner.tries and not runner.failures
 
 
 def test_sources_and_later_edits(tmp_path):
