@@ -4,6 +4,11 @@ BIN = .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Checked first, or an environment with too old a Python would stay in the way of the next try.
+TOO_OLD = loopwise needs Python 3.11 or later; name one, as in: make demo PYTHON=python3.12
+VENV = $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("$(TOO_OLD)")' \
+	&& $(PYTHON) -m venv
+
 .PHONY: demo test test-core lint docs public-api bench chart fuzz fuzz-dask models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
 
 demo: .venv-demo/installed
@@ -75,17 +80,17 @@ onnx-coverage: .venv/installed-test
 
 # The demo's environment holds the required dependencies and nothing else.
 .venv-demo/installed: pyproject.toml
-	$(PYTHON) -m venv .venv-demo
+	@$(VENV) .venv-demo
 	.venv-demo/bin/python -m pip install --quiet --editable .
 	touch $@
 
 $(CORE)/installed: pyproject.toml
-	$(PYTHON) -m venv $(CORE)
+	@$(VENV) $(CORE)
 	$(CORE)/bin/python -m pip install --quiet --editable ".[test-core]"
 	touch $@
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	@$(VENV) .venv
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -147,7 +147,7 @@ def test_missing_key_is_an_error_for_that_element(any_backend):
 
 def test_long_list_is_a_loop_and_not_unrolled():
     f = lw.elementwise(lambda x: sum(x * v for v in LONG))
-    assert len(f.explain(1.0).graph.splitlines()) < 30
+    assert len(f.explain(np.float64(1)).graph.splitlines()) < 30
     assert f(np.float32(1)).dtype == np.float32
 
 

@@ -13,7 +13,16 @@ from typing import Any
 import numpy as np
 
 from loopwise._errors import TraceError
-from loopwise._syntax import access, calls, iteration, opaque, operators, prelude, tensors
+from loopwise._syntax import (
+    access,
+    calls,
+    iteration,
+    opaque,
+    operators,
+    prelude,
+    summation,
+    tensors,
+)
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.heap import side_effect
 from loopwise._syntax.objects import UNBOUND
@@ -231,7 +240,9 @@ BUILTINS: dict[Any, Builtin] = {
     pow: _pow,
     min: _extreme(prelude.is_less),
     max: _extreme(prelude.is_greater),
-    sum: interpreted(prelude.total),
+    sum: interpreted(
+        summation.compensated_total if summation.COMPENSATED else summation.plain_total
+    ),
     any: interpreted(prelude.any_true),
     all: interpreted(prelude.all_true),
     map: interpreted(prelude.mapped),

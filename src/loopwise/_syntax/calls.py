@@ -1,6 +1,7 @@
 """Decides how each call is traced, and runs the functions that have source text."""
 
 import ast
+import dataclasses
 import functools
 import inspect
 import operator
@@ -29,12 +30,14 @@ from loopwise._syntax import (
 )
 from loopwise._syntax.binding import binder
 from loopwise._syntax.deferred import Deferred, is_traced
-from loopwise._syntax.frame import FLAGS, RESULT, Frame, Variables, function_scope
+from loopwise._syntax.frame import FLAGS, RESULT, Frame, Scope, Variables, function_scope
 from loopwise._syntax.objects import (
     CONTAINERS,
     IRRELEVANT,
+    PLACEHOLDER,
     StandIn,
     is_inert,
+    only_for_annotations,
     usable,
 )
 from loopwise._syntax.session import Unreachable, current
@@ -66,6 +69,10 @@ class Closure(StandIn):
             tuple(expressions.evaluate(each, frame) for each in node.args.defaults),
             {name.arg: expressions.evaluate(each, frame) for name, each in keywords if each},
         )
+        if types := [each.name for each in getattr(node, "type_params", ())]:
+            variables = current().heap.new(Variables({n: only_for_annotations(n) for n in types}))
+            scope = Scope(frame.scope.name, frozenset(types))
+            self.frame = dataclasses.replace(frame, scope=scope, parent=frame, variables=variables)
         enclosing: Frame | None = frame
         while enclosing:
             enclosing.variables.is_captured = True
@@ -116,7 +123,7 @@ def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return call_python(function, args, kwargs)
     if isinstance(function, functools.partial):
         inner, first, keywords = (part_of(function, name) for name in ("func", "args", "keywords"))
-        return call(inner, [*first, *args], {**keywords, **kwargs})
+        return call(inner, _filled(first, args), {**keywords, **kwargs})
     if isinstance(function, _Memoised):
         named = [*enumerate(args), *kwargs.items()]
         if not all(isinstance(value, int | float | str | None) for _, value in named):
@@ -128,6 +135,14 @@ def _call_unregistered(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if method := access.special_method(usable(function), "__call__"):
         return call(method, args, kwargs)
     return _call_foreign(function, args, kwargs)
+
+
+def _filled(first: Args, args: Args) -> list[Any]:
+    """The positional arguments of a `functools.partial`, whose placeholders take the first ones."""
+    if len(args) < (holes := sum(each is PLACEHOLDER for each in first)):
+        raise TypeError(f"this partial needs at least {holes} positional arguments")
+    rest = iter(args)
+    return [*(next(rest) if each is PLACEHOLDER else each for each in first), *rest]
 
 
 def part_of(holder: Any, name: str) -> Any:
@@ -230,7 +245,7 @@ def _run(
     if parent:
         is_torch = parent.is_torch
     elif text.is_library:  # of which only the builtins' stand-ins speak as their callers do
-        is_torch = session.is_torch and function.__module__.endswith(".prelude")
+        is_torch = session.is_torch and function.__module__.endswith(source.PRELUDES)
     else:
         is_torch = session.is_torch or tensors.is_written_for_tensors(function, args)
     frame = Frame(scope, text, function, parent, session.heap.new(variables), is_torch)

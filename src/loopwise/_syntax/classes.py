@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from loopwise._syntax import access, calls, opaque, operators, source
+from loopwise._syntax import access, calls, opaque, operators, prelude, source
 from loopwise._syntax.deferred import Deferred, is_traced
 from loopwise._syntax.objects import is_plain_class
 from loopwise._syntax.session import current
@@ -79,4 +80,6 @@ def compare_records(name: str, a: Any, b: Any) -> Any:
         return NotImplemented
     names = [field.name for field in dataclasses.fields(a) if field.compare]
     left, right = (tuple(calls.call(getattr, [each, n], {}) for n in names) for each in (a, b))
+    if sys.version_info >= (3, 13) and name == "eq":
+        return calls.call(prelude.equal_records, [a, b, left, right], {})
     return operators.binary(name, left, right)

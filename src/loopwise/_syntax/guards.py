@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopwise._ir.types import FLOAT64, INT64, DType, Type
-from loopwise._syntax.objects import VALUES, contents
+from loopwise._syntax.objects import PLACEHOLDER, VALUES, contents
 from loopwise._trace.scalars import identical
 
 Fetch = Callable[[Any, Any], Any]
@@ -163,6 +163,8 @@ def same_value(expected: Any) -> Guard:
 
 
 def same_object(expected: Any) -> Guard:
+    if expected is PLACEHOLDER:  # which `partial` would take for its own
+        return same_type(expected)
     # Each read of a method makes a new object, which `identical` compares by type and equality.
     return partial(is_value if isinstance(expected, BuiltinFunctionType) else is_object, expected)
 

@@ -2,9 +2,11 @@
 
 import abc
 import enum
+import functools
 import numbers
 import re
 import types
+import typing
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, MappingView
 from dataclasses import dataclass
@@ -69,6 +71,15 @@ def usable(value: Any) -> Any:
     return value
 
 
+def only_for_annotations(name: str) -> Conflict:
+    """A type alias or a type parameter that compiled code defines."""
+    return Conflict(
+        f"the type {name} is defined in compiled code, so only annotations can use it",
+        "Define it outside the function.",
+        (),
+    )
+
+
 class TorchValue(abc.ABC):  # noqa: B024
     """torch's immutable values, which are known by name so that it need not be imported."""
 
@@ -78,6 +89,7 @@ class TorchValue(abc.ABC):  # noqa: B024
         return other.__module__ == "torch" and other.__name__ in names
 
 
+PLACEHOLDER: Any = getattr(functools, "Placeholder", StandIn())  # new in Python 3.14
 # Immutable, and equal values are interchangeable.
 VALUES = (
     *(type(None), types.EllipsisType, types.NotImplementedType, str, bytes, range),
@@ -90,7 +102,9 @@ _INERT = (
     *(Traced, TracedArray, Masked, Table),  # a storage sees to the writes to its arrays
     *(StandIn, slice, enum.Enum, MappingView, BaseException, super, types.CodeType),
     *(type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType),
-    *(np.ufunc, type(np.where), types.UnionType, types.GenericAlias),
+    *(np.ufunc, type(np.where), types.UnionType, types.GenericAlias, type(PLACEHOLDER)),
+    *(typing.TypeVar, typing.TypeVarTuple, typing.ParamSpec),
+    getattr(typing, "TypeAliasType", type),
 )
 
 
@@ -111,6 +125,7 @@ def is_plain_class(cls: Any) -> bool:
         (base.__dictoffset__ or "__slots__" in vars(base))
         and isinstance(vars(base).get("__new__"), staticmethod | None)
         for base in cls.__mro__[:-1]
+        if base is not typing.Generic  # which is written in C from Python 3.12 on
     )
 
 

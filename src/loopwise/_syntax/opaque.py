@@ -189,9 +189,9 @@ def _explain_missing_source(error: Exception, function: FunctionType) -> None:
     if isinstance(error, TraceError) and error._blame:
         line = next((line for frame, line in frames if frame.f_code is code), code.co_firstlineno)
         explained = TraceError(
-            f"{error._cause}: {function.__name__} has no source text (it was typed at a prompt or "
-            "made by exec, or its file has been edited since it was imported), so its control "
-            "flow cannot be compiled",
+            f"{error._cause}: {function.__name__} has no source text (it was made by exec or at a "
+            "prompt that keeps none, or its file has been edited since it was imported), so its "
+            "control flow cannot be compiled",
             "Define it in a file or a notebook, or reload its module, or choose with xp.where.",
             _blame=error._blame,
         )

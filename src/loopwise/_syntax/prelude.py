@@ -9,20 +9,10 @@ from loopwise._syntax.objects import is_one_object
 MISSING: Any = ...
 
 
-def total(items: Iterable[Any], /, start: Any = 0) -> Any:
-    for item in items:
-        start = start + item
-    return start
-
-
 def product(items: Iterable[Any], /, *, start: Any = 1) -> Any:
     for item in items:
         start = start * item
     return start
-
-
-def sum_of_products(p: Iterable[Any], q: Iterable[Any], /) -> Any:
-    return sum(a * b for a, b in zip(p, q, strict=True))
 
 
 def any_true(items: Iterable[Any], /) -> bool:
@@ -64,10 +54,12 @@ def is_greater(a: Any, b: Any) -> Any:
     return a > b
 
 
-def mapped(function: Callable[..., Any], /, *iterables: Iterable[Any]) -> Iterable[Any]:
+def mapped(
+    function: Callable[..., Any], /, *iterables: Iterable[Any], strict: bool = False
+) -> Iterable[Any]:
     if len(iterables) == 1:
         return (function(item) for item in iterables[0])
-    return (function(*items) for items in zip(*iterables, strict=False))
+    return (function(*items) for items in zip(*iterables, strict=strict))
 
 
 def filtered(function: Callable[[Any], Any] | None, items: Iterable[Any], /) -> Iterable[Any]:
@@ -102,6 +94,16 @@ def compare_sequences(a: Sequence[Any], b: Sequence[Any], compare: Callable[...,
         if not (is_one_object(x, y) or x == y):
             return compare(x, y)
     return compare(len(a), len(b))
+
+
+def equal_records(a: Any, b: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
+    """From Python 3.13 on, dataclasses compare field by field, so a NaN differs from itself."""
+    if is_one_object(a, b):
+        return True
+    result = True
+    for x, y in zip(left, right, strict=True):
+        result = result and x == y
+    return result
 
 
 def first(items: Iterable[Any], default: Any = MISSING) -> Any:

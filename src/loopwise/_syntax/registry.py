@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._environment import describe
-from loopwise._syntax import access, calls, iteration, local_arrays, opaque, prelude
+from loopwise._syntax import access, calls, iteration, local_arrays, opaque, prelude, summation
 from loopwise._syntax.builtin_functions import interpreted
 from loopwise._syntax.deferred import is_traced
 from loopwise._syntax.session import LONGEST_EXACT_SERIES, current
@@ -99,7 +99,7 @@ _PYTHON: dict[Any, Implementation] = {
     operator.index: conversions.to_index,
 }
 if hasattr(math, "sumprod"):
-    _PYTHON[math.sumprod] = interpreted(prelude.sum_of_products)
+    _PYTHON[math.sumprod] = interpreted(summation.sum_of_products)
 
 STANDARD: dict[Any, Implementation] = {
     **{op: entry(op, function) for op, function in _PYTHON.items()},

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import contextlib
 import functools
 import inspect
 import linecache
@@ -12,16 +13,18 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 
 from loopwise._syntax.objects import TorchValue
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_HISTORY = 2000  # lines
 _WRITTEN_IN_LOOPWISE = tuple(
     f"loopwise.{package}." for package in ("_math", "_library", "special", "solve")
 )
+PRELUDES = (".prelude", "._syntax.summation")
 # These parts of those never branch on a traced value, so Python can run them, and sooner.
 _STRAIGHT_LINE = (
     ".toolkit",
@@ -52,7 +55,7 @@ def owner_of_module(name: str, file: str | None) -> Owner:
     package = name.partition(".")[0]
     if package == "loopwise":
         is_written = name.startswith(_WRITTEN_IN_LOOPWISE) and not name.endswith(_STRAIGHT_LINE)
-        return Owner.LIBRARY if is_written or name.endswith(".prelude") else Owner.COMPILER
+        return Owner.LIBRARY if is_written or name.endswith(PRELUDES) else Owner.COMPILER
     is_standard = package in sys.stdlib_module_names and (file or _STANDARD_LIBRARY).startswith(
         _STANDARD_LIBRARY
     )
@@ -112,10 +115,25 @@ _FOUND: dict[tuple[str, CodeType], tuple[FunctionNode, Source] | None] = {}
 
 def _texts(function: FunctionType) -> Iterator[tuple[str, ...]]:
     yield tuple(linecache.getlines(function.__code__.co_filename, function.__globals__))
-    try:  # slower, but it rereads the file, and knows of the interactive prompt
-        yield tuple(inspect.findsource(function.__code__)[0])
-    except (OSError, IndexError, SyntaxError):
-        return
+    # Slower, but it rereads the file, and from Python 3.13 knows what was typed at the prompt.
+    with contextlib.suppress(OSError, IndexError, SyntaxError):
+        yield tuple(inspect.findsource(function)[0])
+    if function.__code__.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        yield from (tuple(each.splitlines(keepends=True)) for each in sys.orig_argv[1:])
+    if function.__code__.co_filename == "<stdin>" and "readline" in sys.modules:
+        yield from _typed_statements(sys.modules["readline"])
+
+
+def _typed_statements(readline: ModuleType) -> Iterator[tuple[str, ...]]:
+    """The definitions in the prompt's history, the latest first."""
+    count = readline.get_current_history_length()
+    items = map(readline.get_history_item, range(max(count - _HISTORY, 0) + 1, count + 1))
+    lines = tuple(f"{line}\n" for item in items for line in (item or "").splitlines())
+    edges = [n for n, line in enumerate(lines) if not line[0].isspace()] + [len(lines)]
+    for position, start in reversed(list(enumerate(edges[:-1]))):
+        if lines[start].startswith(("@", "def ", "class ")) or "lambda" in lines[start]:
+            # Decorators, comments and closing brackets lie at the margin too.
+            yield from (lines[start:end] for end in edges[position + 1 : position + 9])
 
 
 def _find_in(

@@ -27,6 +27,7 @@ from loopwise._syntax import (
     tensors,
 )
 from loopwise._syntax.frame import JUMPED, Frame
+from loopwise._syntax.objects import only_for_annotations
 from loopwise._syntax.session import current
 from loopwise._trace.builder import untraced
 from loopwise._trace.storage import TracedArray
@@ -179,6 +180,10 @@ def _define(node: ast.FunctionDef, frame: Frame) -> None:
     names.store(frame, node.name, function)
 
 
+def _type_alias(node: Any, frame: Frame) -> None:
+    names.store(frame, node.name.id, only_for_annotations(node.name.id))
+
+
 def _import(node: ast.Import, frame: Frame) -> None:
     for alias in node.names:
         with untraced():
@@ -221,3 +226,5 @@ _HANDLERS: dict[type, Callable[[Any, Frame], object]] = {
     ),
     **dict.fromkeys((ast.For, ast.While), lambda node, frame: jumps.run_loop(node, frame)),
 }
+if hasattr(ast, "TypeAlias"):
+    _HANDLERS[ast.TypeAlias] = _type_alias

@@ -92,7 +92,19 @@ def isclose(a: Scalar, b: Scalar, *, rel_tol: Scalar = 1e-9, abs_tol: Scalar = 0
     return _python_bool(_or(equal(a, b), _and(is_near, _and(isfinite(a), isfinite(b)))))
 
 
-def _two_sum(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+def python_type(value: object) -> type | None:
+    """`float`, `int` or `bool` for one of Python's own numbers, traced or not."""
+    if isinstance(value, Traced):
+        return value.kind.type if value.kind.weak else None
+    return type(value) if type(value) in (float, int, bool) else None
+
+
+def two_product(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    product = multiply(a, b)
+    return product, functions.fma(a, b, arithmetic.negative(product))
+
+
+def two_sum(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     total = add(a, b)
     part = subtract(total, a)
     return total, add(subtract(a, subtract(total, part)), subtract(b, part))
@@ -105,13 +117,13 @@ def fsum(terms: Iterable[Scalar], /) -> Scalar:
     for term in map(to_float, terms):
         plain = add(plain, term)
         for position, partial in enumerate(partials):
-            term, partials[position] = _two_sum(term, partial)
+            term, partials[position] = two_sum(term, partial)
         partials.append(term)
     total = error = tail = 0.0
     for partial in reversed(partials):
         is_exact = equal(error, 0)
         tail = where(_or(is_exact, not_equal(tail, 0)), tail, partial)
-        summed, lost = _two_sum(total, partial)
+        summed, lost = two_sum(total, partial)
         total, error = where(is_exact, summed, total), where(is_exact, lost, error)
     # If the first inexact addition was a tie, the partials below it decide the rounding.
     twice = add(error, error)
