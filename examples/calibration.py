@@ -1,8 +1,8 @@
 """Recovers a material law from a beam's noisy displacements, saves it as ONNX, and reuses it.
 
 scikit-fem assembles, loopwise gives the stress and its derivatives at every quadrature point, and
-pyadjoint fits. Run it with an optional folder for the plot and the model; it needs the extras
-`adjoint` and `onnx`, scikit-fem, tqdm and matplotlib. Units are GPa and metres.
+pyadjoint fits. Run it with an optional folder for the plot and the model, after
+`pip install ".[adjoint,onnx]" scikit-fem tqdm matplotlib`. Units are GPa and metres.
 """
 
 import sys

@@ -2,6 +2,8 @@
 
 Both sources are centred on the origin, around the z axis. Units are metres, amperes and teslas.
 The magnet's formulas are from N. Derby and S. Olbert, American Journal of Physics 78 (2010), 229.
+
+Run it with an optional path for the plot, after `pip install magpylib scipy matplotlib`.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Fits a planet's orbit to noisy radial velocities by gradient descent, in torch and in JAX.
 
-Both use the one `kepler` below. Run it with an optional path for the plot; it needs the extras
-`torch` and `jax`, and matplotlib.
+Both use the one `kepler` below. Run it with an optional path for the plot, after
+`pip install ".[torch,jax]" matplotlib`.
 """
 
 import math

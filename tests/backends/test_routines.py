@@ -4,7 +4,6 @@ import dataclasses
 import functools
 
 import array_api_strict as xps
-import jax
 import numpy as np
 import pytest
 
@@ -204,6 +203,7 @@ def test_threads_change_no_bit():
 
 def test_lapack_under_jax_jit():
     """On XLA's threads, whose stacks must hold LAPACK's parallel factorisation."""
+    jax = pytest.importorskip("jax")
     solve = lw.blockwise("(n,n),(n)->(n)")(lambda a, b: np.linalg.solve(a, b))
     a, b = matrices(6, 150, 150, dtype="f4"), np.ones(150, "f4")
     a[0] = 0

@@ -280,3 +280,11 @@ def test_a_mistake_in_the_program_is_not_hidden_as_nan():
     f = lw.elementwise(lambda x: x if x < 5 else x.misspelt, on_error="nan")
     with pytest.raises(AttributeError, match=r"(?s)misspelt.*test_refusals.py"):
         f([1.0])
+
+
+@pytest.mark.parametrize(
+    ("f", "kind"), [(lambda x: x[0], IndexError), (lambda x: len(x), TypeError)]
+)
+def test_an_element_that_is_taken_for_an_array(f, kind):
+    with pytest.raises(kind, match=r"a single float64.*lw\.blockwise"):
+        lw.elementwise(f)([1.0, 2.0])

@@ -5,6 +5,7 @@ that compile then take several examples in one trace. `make conformance` draws m
 """
 
 import contextlib
+import importlib.util
 import itertools
 import os
 import warnings
@@ -21,12 +22,12 @@ from loopwise import xp
 from loopwise._trees import flatten, map_leaves
 from xp_cases import ANY, ROWS, examples, function_in
 
-jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
-
 IS_LONG = "LOOPWISE_TEST_EXAMPLES" in os.environ
 EXAMPLES = int(os.environ.get("LOOPWISE_TEST_EXAMPLES", 4))
 IN_ONE_TRACE = 6
-LIBRARIES = torch, jax.numpy, strict
+# `make test-core` has neither of these.
+OTHERS = {"torch": "torch", "jax": "jax.numpy"} if importlib.util.find_spec("jax") else {}
+LIBRARIES = *map(importlib.import_module, OTHERS.values()), strict
 # These give no arrays, or are no plain calls. Each has a test in test_namespace.py.
 ELSEWHERE = {"at", "can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 
@@ -45,7 +46,7 @@ def test_every_function_has_a_row():
 def _standard_and_quiet():
     with (
         strict.ArrayAPIStrictFlags(api_version="2024.12"),
-        jax.enable_x64(True),
+        importlib.import_module("jax").enable_x64(True) if OTHERS else contextlib.nullcontext(),
         warnings.catch_warnings(action="ignore", category=RuntimeWarning),  # NumPy's, of NaN
     ):
         yield
@@ -189,7 +190,7 @@ def test_values(name):
             assert all(type(x) is type(library.ones(1)) for x in flatten(results)[0])
         assert_conforms(name, example, results, expected, f"on arrays of {library.__name__}")
     fixed = [check(example) for example in row.fixed]
-    for backend in () if row.is_shaped_by_values else ("native", "torch", "jax", "python"):
+    for backend in () if row.is_shaped_by_values else ("native", *OTHERS, "python"):
         for group in to_compile(cases, backend, fixed):
             all_results = traced(name, [example for example, _ in group], backend)
             for (example, expected), results in zip(group, all_results, strict=True):
@@ -273,6 +274,6 @@ def test_derivatives(name):
         return slope
 
     slopes = drawn(name, check, EXAMPLES // 2, smooth=True)
-    for backend in ("native", "torch", "jax") if IS_LONG else ("native",):
+    for backend in ("native", *OTHERS) if IS_LONG else ("native",):
         for group in to_compile(slopes if IS_LONG else slopes[-1:], backend):
             check_slopes(name, group, backend)

@@ -32,7 +32,7 @@ from loopwise._trace.comparisons import where
 from loopwise._trace.conversions import to_index
 from loopwise._trace.elementwise import Masked
 from loopwise._trace.protocol import BINARY, COMPARISONS, UNARY, native_operator
-from loopwise._trace.scalars import Traced, kind_of, value_of
+from loopwise._trace.scalars import ONE_AT_A_TIME, Traced, kind_of, value_of
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.table import Table
 
@@ -57,6 +57,8 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 
 
 def _len(value: Any, /) -> Any:
+    if isinstance(value, Traced):
+        raise TypeError(f"a single {value.kind} has no len(); {ONE_AT_A_TIME}")
     if isinstance(value, TracedArray) and value.clamped:
         value = value.clamped()
     if isinstance(value, iteration.Indexed):

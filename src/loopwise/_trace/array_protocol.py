@@ -14,7 +14,7 @@ from loopwise._trace.layout import keeping_order
 from loopwise._trace.library import REDUCTIONS
 from loopwise._trace.numpy_spellings import NUMPY_SPELLINGS, multiply
 from loopwise._trace.protocol import BINARY, COMPARISONS, TRACED_METHODS, UNARY, operator_method
-from loopwise._trace.scalars import Scalar, Traced, describe_array
+from loopwise._trace.scalars import ONE_AT_A_TIME, Scalar, Traced, describe_array
 from loopwise._trace.storage import TracedArray
 from loopwise._trace.values import is_numeric, operand, shape_of
 
@@ -111,7 +111,10 @@ def _missing(x: TracedArray, name: str) -> Any:
 
 
 def _scalar_item(x: Traced, key: Any) -> Any:
-    return indexing.get_item(operand([x]), (0, *(key if isinstance(key, tuple) else [key])))
+    try:
+        return indexing.get_item(operand([x]), (0, *(key if isinstance(key, tuple) else [key])))
+    except IndexError:
+        raise IndexError(f"invalid index to a single {x.kind}; {ONE_AT_A_TIME}") from None
 
 
 _ARITHMETIC = {name: f for name, f in ON_ARRAYS.items() if name not in COMPARISONS}

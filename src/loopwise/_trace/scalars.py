@@ -15,6 +15,8 @@ from loopwise._trace.builder import Block, active, check, emit, escape_error
 # A `Traced`, a Python number or a NumPy scalar. They mix freely, which no static type expresses.
 Scalar: TypeAlias = Any
 
+ONE_AT_A_TIME = "lw.elementwise passes one number at a time; for arrays use lw.blockwise or lw.jit"
+
 
 class Kind(NamedTuple):
     """A dtype, and whether the value is one of Python's own numbers, which promote weakly."""
