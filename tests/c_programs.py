@@ -85,7 +85,7 @@ def output_of(source, given=b"", flags="-O1"):
 
 
 def _succeeding(command, given=b""):
-    done = subprocess.run(command, input=given, capture_output=True, timeout=600, check=False)
+    done = subprocess.run(command, input=given, capture_output=True, timeout=200, check=False)
     assert not done.returncode and not done.stderr, done.stderr.decode()[:4000]
     return done.stdout
 

@@ -47,27 +47,32 @@ def _arrays(case, random):
     return []  # it was rightly refused
 
 
+# How a case is drawn, what is made of it, and how many share a build.
 KINDS = {
-    "values": (random_case, _values),
-    "derivatives": (smooth_case, _derivatives),
-    "arrays": (array_case, _arrays),
+    "cpp_values": (random_case, _values, 5),
+    "cpp_derivatives": (smooth_case, _derivatives, 2),
+    "cpp_arrays": (array_case, _arrays, 1),
 }
+# Each finds faults of its own: compilers warn of more as they optimise more.
+_FLAGS = "-O2", "-O3", "-O1 -fsanitize=address,undefined,float-cast-overflow", "-O0"
 
 
-def check(kind, numbers, flags):
-    """A failure shows its program, and the number from which it was drawn."""
-    draw, pairs_of = KINDS[kind]
-    cases = {number: draw(number) for number in numbers}
+def check(kind, seed):
+    """Returns how many programs agree. A failure shows one, and the number that draws it."""
+    draw, pairs_of, count = KINDS[kind]
+    cases = {number: draw(number) for number in range(seed * count, (seed + 1) * count)}
     pairs = [(n, pair) for n, case in cases.items() for pair in pairs_of(case, Random(n))]
+    if not pairs:
+        return 0
     with mock.patch.dict(FORMS):
         for primitive in COMPOSED:
             if not primitive.exact and primitive.cost > 3:
                 FORMS.pop(primitive, None)
-        outcomes = c_programs.run([pair.job for _, pair in pairs], flags)
+        outcomes = c_programs.run([pair.job for _, pair in pairs], _FLAGS[seed % len(_FLAGS)])
     for (number, pair), outcome in zip(pairs, outcomes, strict=True):
         try:
             c_programs.assert_agree(pair, outcome)
         except AssertionError as error:
             error.add_note(f"\nIn {pair.variant.kernel.name}, from {number}:\n{cases[number]}")
             raise
-    return len(pairs)
+    return count

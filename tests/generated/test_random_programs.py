@@ -1,12 +1,14 @@
 """Random programs, and their derivatives, mean on every backend what they mean in CPython.
 
-Under every strategy of the native backend, they also have the bits that plain masking gives.
+Under every strategy of the native backend, they also have the bits that plain masking gives, and
+so has their C++.
 
 LOOPWISE_FUZZ_SECONDS=600 keeps drawing new programs for that long, shared evenly by the checks. It
 prints each round's seed, which LOOPWISE_FUZZ_SEED replays. A failure shows a reduced program, and
 the number from which the check's `draw` gives the whole one.
 """
 
+import functools
 import importlib.util
 import math
 import os
@@ -18,11 +20,13 @@ import hypothesis
 import pytest
 from hypothesis import strategies as st
 
-from generated import comparison
+from c_programs import needs_compiler
+from generated import c_checks, comparison
 from generated.checks import CHECKS
 from generated.shrinking import shrink
 
 SHRINKING_SECONDS = 60
+_SHARES = len(CHECKS) + len(c_checks.KINDS)
 
 
 @pytest.mark.parametrize("name", CHECKS)
@@ -30,21 +34,31 @@ def test_backends_agree_with_cpython(name, capsys):
     check = CHECKS[name]
     if importlib.util.find_spec(check.library) is None:
         pytest.skip(f"{check.library} is not installed")
+    one_round = functools.partial(_check_programs, check)
+    assert _rounds(name, one_round, list(CHECKS).index(name), capsys) > 0
+
+
+@needs_compiler
+@pytest.mark.parametrize("name", c_checks.KINDS)
+def test_cpp_agrees_with_native(name, capsys):
+    assert _rounds(name, lambda seed, deadline=None: c_checks.check(name, seed), 0, capsys) > 0
+
+
+def _rounds(name, one_round, usual_seed, capsys):
+    """Returns how many programs were checked."""
     seconds, chosen = (os.environ.get(f"LOOPWISE_FUZZ_{each}") for each in ("SECONDS", "SEED"))
-    if seconds:
-        with capsys.disabled():
-            checked = _fuzz(name, float(seconds) / len(CHECKS), int(chosen or secrets.randbits(32)))
-    else:
-        checked = _check_programs(check, int(chosen or list(CHECKS).index(name)))
-    assert checked > 0
+    if not seconds:
+        return one_round(int(chosen or usual_seed))
+    with capsys.disabled():
+        return _fuzz(name, one_round, float(seconds) / _SHARES, int(chosen or secrets.randbits(32)))
 
 
-def _fuzz(name, seconds, seed):
+def _fuzz(name, one_round, seconds, seed):
     deadline, checked = time.monotonic() + seconds, 0
     while time.monotonic() < deadline:
         # At once, in case generated code crashes the interpreter. xdist passes on only stderr.
         print(f"{name}: LOOPWISE_FUZZ_SEED={seed}", file=sys.stderr, flush=True)
-        checked += _check_programs(CHECKS[name], seed, deadline)
+        checked += one_round(seed, deadline)
         seed += 1
     print(f"{name}: {checked} programs agree", file=sys.stderr, flush=True)
     return checked

@@ -221,8 +221,10 @@ FORMS: dict[Primitive, Form] = {
 
 
 def wants_names(node: Apply) -> bool:
-    """Compilers warn of a test of integers whose outcome they can tell from its operands' text."""
-    is_test = node.primitive in COMPARISONS or node.primitive is op.cast
-    if _dtype(node) == BOOL:
-        return node.primitive in (*COMPARISONS, op.bitwise_xor)
-    return is_test and node.outputs[0].type.dtype == BOOL and _dtype(node) not in FLOATS
+    """Whether a compiler had better not see the text of its operands."""
+    if _dtype(node) in FLOATS:  # GCC takes `0.0 - double(n)` for `-double(n)`, which can be -0.0
+        has_zero = any(isinstance(x, Constant) and not x.value for x in node.inputs)
+        return has_zero and node.primitive in (op.add, op.subtract)
+    # It would warn of a test whose outcome it could tell.
+    is_test = node.primitive in (*COMPARISONS, op.cast, op.bitwise_xor)
+    return is_test and node.outputs[0].type.dtype == BOOL

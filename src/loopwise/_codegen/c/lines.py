@@ -65,9 +65,9 @@ class Lines:
         else:
             self.bind(var, self.constant(x, var.type.dtype))
 
-    def constant(self, x: Expression, dtype: DType) -> Expression:
+    def constant(self, x: Expression, dtype: DType, qualifier: str = "const") -> Expression:
         name = self.fresh("t")
-        self.write(f"{declaration(f'const {value_type(dtype)}', name)} = {x.text};")
+        self.write(f"{declaration(f'{qualifier} {value_type(dtype)}', name)} = {x.text};")
         return Expression(name)
 
     def variable(self, stem: str, var: Var, initial: Expression | None = None) -> Expression:
@@ -100,9 +100,12 @@ class Lines:
                     self._assignments[name] += 1
                     readers.subtract(x.reads - {name})
             else:  # each is still needed by another
-                name = next(name for name, (x, _) in left.items() if x.reads - {name})
+                blocking = [name for name, (x, _) in left.items() if x.reads - {name}]
+                name = min(blocking, key=lambda name: left[name][0].text in left)
                 x, dtype = left[name]
-                left[name] = self.constant(x, dtype), dtype
+                # GCC 12 may never finish optimising a loop whose variables only trade places.
+                qualifier = "volatile" if x.text in left else "const"
+                left[name] = self.constant(x, dtype, qualifier), dtype
                 readers.subtract(x.reads - {name})
 
     def finished(self, head: str) -> str:
