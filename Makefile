@@ -9,7 +9,7 @@ TOO_OLD = loopwise needs Python 3.11 or later; name one, as in: make demo PYTHON
 VENV = $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("$(TOO_OLD)")' \
 	&& $(PYTHON) -m venv
 
-.PHONY: demo test test-core lint docs public-api bench chart fuzz fuzz-dask models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
+.PHONY: demo test test-core lint docs public-api bench chart fuzz fuzz-dask cpp models distilgpt2 calibration accuracy conformance torch-coverage onnx-coverage
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/kepler.py
@@ -51,6 +51,10 @@ fuzz: .venv/installed-test
 
 fuzz-dask: .venv/installed-test
 	LOOPWISE_TEST_DASK_ROUNDS=50 $(BIN)/pytest -q -n auto tests/hosts/test_dask_programs.py
+
+# Builds every exported kernel with every binding.
+cpp: .venv/installed-test
+	LOOPWISE_TEST_CPP=all $(BIN)/pytest -q -n auto tests/cpp_bridge
 
 models: .venv/installed-test
 	LOOPWISE_TEST_MODELS=all $(BIN)/pytest -q -n auto tests/torch_bridge/test_models.py

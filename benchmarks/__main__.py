@@ -9,6 +9,7 @@ from benchmarks import (
     choice,
     contenders,
     derivatives,
+    exported,
     hosts,
     linalg,
     magnets,
@@ -38,6 +39,7 @@ JOBS = (
     "magnets",
     "startup",
     "hosts",
+    "cpp",
     "memory",
     "scaling",
     "dask",
@@ -102,6 +104,8 @@ def main():
         startup.run(workloads, usable)
     if "hosts" in jobs:
         hosts.run(workloads)
+    if "cpp" in jobs:
+        exported.run(workloads)
     # These have workloads of their own too.
     if "special" in (names or JOBS):
         special.run()

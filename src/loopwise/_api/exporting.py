@@ -11,7 +11,7 @@ from loopwise import _hosts as hosts
 from loopwise._api import vmap
 from loopwise._api.cores import Whole
 from loopwise._api.function import Function
-from loopwise._api.parameters import Arguments, Parameters
+from loopwise._api.parameters import Arguments, Parameters, Role
 from loopwise._api.tracing import Trace
 from loopwise._backends.kernel import Kernel
 from loopwise._syntax import guards
@@ -25,6 +25,7 @@ class Operand(NamedTuple):
     name: str
     value: Any  # the example, or what the export is to hold
     place: tuple[int, ...] | None  # orders it among the export's inputs, if it is one
+    is_batched: bool  # whether each element could have its own, even if the example is one number
     axis: int = 0  # where its batch dimension is, under `vmap`
 
 
@@ -40,7 +41,6 @@ class Call(NamedTuple):
     results: list[Result]
     draws: bool
     broadcasts: bool  # or else its batches must be equal
-    batched: int  # how many of the operands, from the first, may have batch dimensions
 
 
 class _Given(NamedTuple):
@@ -74,10 +74,13 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
     trace, arguments, found = _trace(function, given.args, given.kwargs, attempts)
     parameters, skipped = arguments.parameters, len(function._receiver)
     operands = []
-    for path, value, order in found:
-        place = None
+    roles = parameters.roles_given(bool(skipped))
+    for n, (path, value, order) in enumerate(found):
+        place, is_batched = None, False
         if order is not None:
             position = parameters.names.index(path[0])
+            is_own = n < len(arguments.arrays) or not np.ndim(value)
+            is_batched = is_own and roles[position] is Role.BATCHED and not trace.kernel.is_whole
             kind, slot = parameters.kinds[position], path[0]
             if kind is Parameter.VAR_KEYWORD:
                 slot, path = path[1], path[1:]
@@ -86,10 +89,9 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
             elif kind is not Parameter.KEYWORD_ONLY and position - skipped < len(given.args):
                 slot = position - skipped
             place = None if given.place(slot) is None else order
-        operands.append(Operand(_spelled(path), value, place))
+        operands.append(Operand(_spelled(path), value, place, is_batched))
     results = [Result(_spelled(path)) for path in _result_paths(trace)]
-    batched = 0 if trace.kernel.is_whole else len(arguments.arrays)
-    return Call(function.__name__, trace.kernel, operands, results, trace.draws, True, batched)
+    return Call(function.__name__, trace.kernel, operands, results, trace.draws, broadcasts=True)
 
 
 def _as_jit(function: Any) -> Function:
@@ -111,14 +113,15 @@ def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
             slot, *keys = path[2:] if path[0] == "whole" else path[1:]
             path = (*_parameter_at(function, slot), *keys)
             place = None if (first := given.place(slot)) is None else (first, *order)
-        operands.append(Operand(_spelled(path), value, place, axes[n] if n < len(axes) else 0))
+        axis = axes[n] if n < len(axes) else 0
+        operands.append(Operand(_spelled(path), value, place, n < len(axes), axis))
     types = trace.kernel.output_types
     stand_ins = [np.broadcast_to(n, (1, *type.sizes)) for n, type in enumerate(types)]
     placed = vmap.result_axes(out_axes, trace.results.build(stand_ins))
     results = [
         Result(_spelled(p), axis) for p, axis in zip(_result_paths(trace), placed, strict=True)
     ]
-    return Call(mapped.__name__, trace.kernel, operands, results, trace.draws, False, len(axes))
+    return Call(mapped.__name__, trace.kernel, operands, results, trace.draws, broadcasts=False)
 
 
 def _parameter_at(function: Any, slot: int | str) -> Path:

@@ -49,13 +49,10 @@ def entries_of(call: Call) -> tuple[Entry, Entry]:
     if not call.results:
         raise TypeError(f"{call.name} returns no numbers or arrays, so there is nothing to export")
     types = call.kernel.input_types
-    given = sorted((x.place, n) for n, x in enumerate(call.operands) if x.place is not None)
-    order = [n for _, n in given]
+    given = sorted((x.place, n, x) for n, x in enumerate(call.operands) if x.place is not None)
+    order = [n for _, n, _ in given]
     arguments = [
-        Parameter(call.operands[n].name, types[n], _batch(call, call.operands[n].axis))
-        if n < call.batched
-        else Parameter(call.operands[n].name, types[n], "nowhere")
-        for n in order
+        Parameter(x.name, types[n], _batch(call, x.axis, x.is_batched)) for _, n, x in given
     ]
     arguments += [Parameter("seed", Type(INT64), "nowhere")] * call.draws
     results = []
@@ -65,15 +62,15 @@ def entries_of(call: Call) -> tuple[Entry, Entry]:
                 f"export cannot take None in out_axes for {name}; give it an axis, "
                 "or export lw.jit of the whole"
             )
-        results.append(Parameter(name, type, _batch(call, axis)))
+        results.append(Parameter(name, type, _batch(call, axis, not call.kernel.is_whole)))
     with np.errstate(all="ignore"):
         body = _with_constants(call, [*order, *range(len(call.operands), len(types))])
         entry = Entry("entry", arguments, results, _as_map(body, is_summed=False), call.draws)
         return entry, _reverse(call.name, entry, body)
 
 
-def _batch(call: Call, axis: int) -> int | Literal["leading", "nowhere"]:
-    if call.kernel.is_whole or not call.batched:
+def _batch(call: Call, axis: int, is_batched: bool) -> int | Literal["leading", "nowhere"]:
+    if not is_batched:
         return "nowhere"
     return "leading" if call.broadcasts else axis
 
@@ -81,7 +78,7 @@ def _batch(call: Call, axis: int) -> int | Literal["leading", "nowhere"]:
 def _with_constants(call: Call, order: Sequence[int]) -> Region:
     """The kernel's body, as a function of the inputs at those positions."""
     types, known = call.kernel.input_types, dict[int, Value]()
-    for n, (name, value, place, _) in enumerate(call.operands):
+    for n, (name, value, place, *_) in enumerate(call.operands):
         if place is None:
             if np.ndim(value) != len(types[n].shape):
                 raise TypeError(

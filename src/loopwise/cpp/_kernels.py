@@ -81,7 +81,8 @@ def _failure(report: c.Report) -> str:
     if builtin in (Exception, BaseException):
         builtin = RuntimeError
     source = f"{os.path.basename(location.filename)}:{location.line}{location.quotation}"
-    return listed("       {", map(c.string, (builtin.__name__, message, evidence, source)), "}")[7:]
+    parts = map(c.string, (builtin.__name__, message, evidence, source))
+    return "{" + ",\n        ".join(parts) + "}"
 
 
 def _is_plain_builtin(kind: type) -> bool:
