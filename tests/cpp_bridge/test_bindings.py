@@ -55,6 +55,7 @@ def test_numpy_binding(capfd, tmp_path):
     assert run_script(tmp_path, ON_NUMPY_ALONE) == "np.int64(0) np.float64(1.5) set()"
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_torch_binding(capfd, tmp_path):
     torch = pytest.importorskip("torch")
     module, path = library_of(descend, *descend_arguments(()), bindings="torch", folder=tmp_path)
