@@ -13,6 +13,7 @@ from inspect import Parameter
 from pathlib import Path
 
 import loopwise as lw
+import loopwise.onnx
 from loopwise._options import Options
 
 PACKAGE = Path(lw.__file__).parent
@@ -97,6 +98,7 @@ def _results():
     except lw.StepLimitError as error:
         yield "loopwise.StepLimitError", error
     yield "loopwise.Function.explain[result]", forever.explain(1.0)
+    yield "loopwise.onnx.load[result]", loopwise.onnx.load(loopwise.onnx.export(forever, 1.0))
     yield "loopwise.xp.at[result]", lw.xp.at(0.0)
     yield "loopwise.xp.__array_namespace_info__[result]", lw.xp.__array_namespace_info__()
 
