@@ -73,6 +73,7 @@ nav:
       - dask.md
       - adjoint.md
   - Saving and shipping:
+      - cpp.md
       - onnx.md
       - onnx-loading.md
   - The project:

@@ -13,7 +13,6 @@ from inspect import Parameter
 from pathlib import Path
 
 import loopwise as lw
-import loopwise.onnx
 from loopwise._options import Options
 
 PACKAGE = Path(lw.__file__).parent
@@ -98,9 +97,10 @@ def _results():
     except lw.StepLimitError as error:
         yield "loopwise.StepLimitError", error
     yield "loopwise.Function.explain[result]", forever.explain(1.0)
-    yield "loopwise.onnx.load[result]", loopwise.onnx.load(loopwise.onnx.export(forever, 1.0))
     yield "loopwise.xp.at[result]", lw.xp.at(0.0)
     yield "loopwise.xp.__array_namespace_info__[result]", lw.xp.__array_namespace_info__()
+    onnx = importlib.import_module("loopwise.onnx")
+    yield "loopwise.onnx.load[result]", onnx.load(onnx.export(forever, 1.0))
 
 
 def current():
