@@ -20,6 +20,7 @@ SNAPSHOT = Path(__file__).with_suffix(".txt")
 HEADER = "# What programs may rely on. `make public-api` records additions; nothing is removed.\n"
 
 _NO_PROTOCOL = {"__init__", "__repr__", "__reduce__", "__getattr__", "__setattr__"}
+_NO_PROTOCOL |= {"__annotate__", "__annotate_func__"}  # which Python 3.14 makes of annotations
 _STANDARD = ("__version__", "__array_api_version__", "__array_namespace_info__")
 
 
