@@ -17,9 +17,10 @@ import pytest
 from loopwise._api.exporting import traced
 from loopwise._backends.kernel import Variant
 from loopwise._codegen import c
-from loopwise._ir.graph import Region, Var
+from loopwise._ir.graph import Constant, Region, Var
 from loopwise._ir.ops.structured import Map
 from loopwise._transforms import optimise
+from loopwise._transforms.simplify import simplify
 
 COMPILER = shutil.which(os.environ.get("CXX", "c++"))
 needs_compiler = pytest.mark.skipif(not COMPILER, reason="there is no C++ compiler")
@@ -169,14 +170,19 @@ class Pair(NamedTuple):
     job: Job
 
 
-def _pair(kernel, columns, names, summed=()):
-    program, count = batched(kernel.body, summed), len(columns)
+def _pair(kernel, columns, names, baked, summed=()):
+    inputs = zip(kernel.body.params, names, columns, strict=True)
+    known = {param: Constant(x[0], x.dtype) for param, name, x in inputs if name in baked}
+    program, count = batched(simplify(kernel.body, known=known), summed), len(columns)
     variant = Variant(kernel, program, list(range(count)), count, tuple(summed))
     return Pair(variant, Job(variant.node, columns, tuple(names)))
 
 
-def pairs_for(function, *args, with_vjp=True, **kwargs):
-    """For a call's values, and for its gradients if it has any."""
+def pairs_for(function, *args, with_vjp=True, baked=(), **kwargs):
+    """For a call's values, and for its gradients if it has any.
+
+    The shared inputs that are named in `baked` become constants.
+    """
     call = traced(function, args, kwargs)
     kernel, names = call.kernel, [each.name for each in call.operands]
     values = [each.value for each in call.operands]
@@ -189,7 +195,7 @@ def pairs_for(function, *args, with_vjp=True, **kwargs):
         np.broadcast_to(np.asarray(value, type.dtype), (*batch, *type.sizes)).copy()
         for value, type in zip(values, types, strict=True)
     ]
-    pairs = [_pair(kernel, columns, names)]
+    pairs = [_pair(kernel, columns, names, baked)]
     inputs, outputs = (
         tuple(n for n, type in enumerate(each) if type.dtype.kind == "f")
         for each in (types, kernel.output_types)
@@ -201,7 +207,7 @@ def pairs_for(function, *args, with_vjp=True, **kwargs):
             for type in (kernel.output_types[n] for n in outputs)
         ]
         pullback, names = kernel.vjp(inputs, outputs), [*names, *["cotangent"] * len(seeds)]
-        pairs.append(_pair(pullback, [*columns, *seeds], names, range(len(inputs))))
+        pairs.append(_pair(pullback, [*columns, *seeds], names, baked, range(len(inputs))))
     return pairs
 
 

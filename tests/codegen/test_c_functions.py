@@ -90,7 +90,7 @@ def test_control_failures_and_memory_under_the_sanitizers():
     pairs += pairs_for(recovering, x) + pairs_for(recovering.attempt, x)
     pairs += pairs_for(lw.elementwise(lambda x: recovering(x) + int(x)), x)
     pairs += pairs_for(lw.elementwise(lambda n: (0.0 - n, -float(n) + 0.0)), n)  # never -0.0
-    pairs += pairs_for(tables, np.arange(6))
+    pairs += pairs_for(tables, np.arange(6), baked=("TABLE", "FLAGS", "HALVES", "WIDE"))
     pairs += pairs_for(drawing, _uniform(), random.key(n))
     pairs += pairs_for(lw.elementwise(lambda x, keep: x * x if keep else x), HALVES, FLAGS)
     pairs += pairs_for(buffers, _uniform(150), _uniform(0), _uniform(150) > 0.5)

@@ -18,6 +18,7 @@ from loopwise._codegen.c.expressions import FORMS
 from loopwise._math import COMPOSED
 
 _ELEMENTS = 40
+_BAKED = (), ("table",)
 
 
 def _scalar_pairs(case, random, *, with_vjp):
@@ -25,7 +26,8 @@ def _scalar_pairs(case, random, *, with_vjp):
         function = lw.elementwise(names["kernel"], on_error=random.choice(["raise", "nan"]))
         function = random.choice([function, function, function.attempt])
         args = case.at(slice(_ELEMENTS))
-        return c_programs.pairs_for(function, *args, table=case.table, with_vjp=with_vjp)
+        options = {"with_vjp": with_vjp, "baked": random.choice(_BAKED)}
+        return c_programs.pairs_for(function, *args, table=case.table, **options)
 
 
 def _values(case, random):
@@ -43,7 +45,7 @@ def _arrays(case, random):
         function = array_checks.FORMS[form](kernel, **options)
         if form == "blockwise" and random.random() < 0.3:
             function = function.attempt
-        return c_programs.pairs_for(function, *case.args, case.table)
+        return c_programs.pairs_for(function, *case.args, case.table, baked=random.choice(_BAKED))
     return []  # it was rightly refused
 
 
