@@ -8,7 +8,7 @@ OPTIONAL = (
     "torch|jax|dask|distributed|onnx|onnxruntime|pyadjoint|nanobind"
     "|pandas|xarray|magpylib|matplotlib|skfem"
 )
-# Matched in the report's text, since the import may have failed in another process.
+# Matched in the report's text, since the import may have failed in a doctest or another process.
 MISSING = re.compile(rf"ModuleNotFoundError: (?:No module named '|.* needs )({OPTIONAL})\b")
 
 
@@ -17,7 +17,8 @@ def pytest_addoption(parser):
 
 
 def _skipped_if_missing(node, report):
-    if report.failed and node.config.option.core and (found := MISSING.search(report.longreprtext)):
+    is_excusable = report.failed and node.config.option.core
+    if is_excusable and (found := MISSING.search(report.longreprtext + report.capstdout)):
         report.outcome = "skipped"
         report.longrepr = (str(node.path), 0, f"needs {found[1]}")
     return report

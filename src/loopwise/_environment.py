@@ -246,5 +246,7 @@ def describe(op: object) -> str:
     name = getattr(op, "__qualname__", None) or getattr(op, "__name__", None)
     if not isinstance(name, str):
         return f"a {type(op).__name__} object"
-    module = getattr(op, "__module__", None)
+    # NumPy's own ufuncs name their module only from version 2.2 on.
+    is_numpys = type(op).__name__ == "ufunc" and getattr(sys.modules["numpy"], name, None) is op
+    module = "numpy" if is_numpys else getattr(op, "__module__", None)
     return name if module in (None, "builtins", "__main__") else f"{module}.{name}"

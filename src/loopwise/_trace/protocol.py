@@ -108,6 +108,8 @@ def _plain_options(kwargs: dict[str, Any]) -> dict[str, Any]:
         for name, value in kwargs.items()
         if name != "subok" and not (name in ("order", "like") and value is None)
     }
+    if options.get("where") is True:  # older ufuncs have no signature to give that default
+        del options["where"]
     if isinstance(copy := options.get("copy"), Enum):  # NumPy 1's spelling
         options["copy"] = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
     return options
