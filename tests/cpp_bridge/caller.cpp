@@ -47,7 +47,8 @@ int main() {
   loopwise_array one{&unit, LOOPWISE_FLOAT64, 0, nullptr, nullptr};
   loopwise_array ones{&unit, LOOPWISE_FLOAT64, 1, &three, &repeats}, d[3]{};
   EXPECT(descend_entry_vjp(&v, &limit, &slot, &table, &ones, &one, d, d + 1, d + 2) == LOOPWISE_OK);
-  std::printf("%.17g %.17g %.17g\n", sum(d[0].data, 3 * size), sum(d[1].data, 1), sum(d[2].data, 4));
+  std::printf("%.17g %.17g\n", sum(d[0].data, 3 * size), sum(d[1].data, 1));
+  std::printf("%.17g\n", sum(d[2].data, 4));
   for (loopwise_array& each : d) descend_free(&each);
 
   // A result that overlaps its argument, backwards, and one that is not aligned.

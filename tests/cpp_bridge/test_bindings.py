@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import loopwise as lw
 from c_programs import needs_compiler
 from cpp_bridge import promises
 from cpp_bridge.building import (
@@ -12,6 +13,7 @@ from cpp_bridge.building import (
     descend,
     descend_arguments,
     library_of,
+    thorough,
 )
 from support import run_script
 
@@ -71,6 +73,10 @@ def test_torch_binding(capfd, tmp_path):
     assert shapes == [(6, 3), (6,), (6,)]
     with pytest.raises(TypeError, match="'limit' must be a dense tensor on the CPU"):
         module.entry(v, limit.to_sparse(), slot, table)
+    freed = limit.clone()
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="'limit' has had its storage freed"):
+        module.entry(v, freed, slot, table)
     with pytest.raises(TypeError, match="'v' must be a tensor"):
         module.entry(np.ones(3), limit, slot, table)
 
@@ -88,3 +94,14 @@ def test_torch_binding(capfd, tmp_path):
         module.entry(torch.autograd.forward_ad.make_dual(v.detach(), v.detach()), *args[1:])
     with pytest.raises(RuntimeError, match="functorch"):
         torch.func.grad(lambda v: module.entry(v, *args[1:])[0].sum())(v.detach())
+
+
+@thorough
+def test_torch_takes_more_arguments_than_an_operator_may_have():
+    torch = pytest.importorskip("torch")
+    function = lw.elementwise(lambda *xs: sum(n * x for n, x in enumerate(xs)))
+    module = built(function, *[1.0] * 64, bindings="torch")  # and the cotangent is one too many
+    args = [torch.ones(2, dtype=torch.float64, requires_grad=True) for _ in range(64)]
+    module.entry(*args).sum().backward()
+    assert [x.grad.tolist() for x in args] == [[n, n] for n in range(64)]
+    assert torch.stack(module.entry_vjp(*args, 2.0))[:, 0].tolist() == list(range(0, 128, 2))

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import loopwise as lw
 from c_programs import needs_compiler
 from loopwise import cpp
+from loopwise._codegen import c
 from support import logged
 
 
@@ -41,6 +43,18 @@ def test_only_the_binding_knows_its_library(tmp_path):
     shared = {name for name in plain if plain[name] == on_tensors.get(name)}
     assert {"double_kernel.h", "double_loops.cpp", "loopwise_runtime.h"} <= shared
     assert not any(word in plain[x] for x in shared for word in (b"torch", b"ATen", b"Python.h"))
+
+
+def test_the_runtime_is_named_after_its_text(tmp_path, monkeypatch):
+    def namespaces(folder):
+        text = b"".join(contents(export(tmp_path / folder)).values())
+        return set(re.findall(rb"inline namespace (\w+)", text))
+
+    (before,), later = namespaces("before"), tmp_path / c.SCALARS.name
+    later.write_text(f"{c.SCALARS.read_text()}// a change\n")
+    monkeypatch.setattr(c, "SCALARS", later)
+    (after,) = namespaces("after")
+    assert before != after
 
 
 def test_replaces_an_earlier_export_and_nothing_else(tmp_path):
@@ -124,7 +138,11 @@ def test_load_says_what_is_wrong_with_a_folder(tmp_path):
     for change, message in [
         ({"format": 2}, "needs a later loopwise"),
         ({"bindings": "rust"}, "not the manifest"),
-        ({"files": {"../outside": ""}}, "not the manifest"),
+        ({"name": "../up"}, "not the manifest"),
+        ({"entry": {"arguments": [["x"]], "results": 1}}, "not the manifest"),
+        ({"entry": {"arguments": [["x", "object"]], "results": 1}}, "not the manifest"),
+        ({"files": {"../outside": 64 * "0"}}, "not the manifest"),
+        ({"files": {"double_c.h": ""}}, "not the manifest"),
     ]:
         path.write_text(json.dumps(sound | change))
         with pytest.raises(ValueError, match=message):
@@ -160,6 +178,15 @@ def test_load_caches_by_the_sources(tmp_path, monkeypatch):
         patch.setattr(cpp._load, "_OPENED", {})
         patch.setenv("PATH", "")
         assert cpp.load(export(tmp_path / "elsewhere")).entry(4.0) == 8 and len(hits) == 1
+
+    # With too few pointers for its results, the library would write to any address.
+    with monkeypatch.context() as patch:
+        patch.setattr(cpp._load, "_OPENED", {})
+        opened = cpp._load._opened
+        stale = {"entry": {"arguments": [["x", "float64"]], "results": 0}}
+        patch.setattr(cpp._load, "_opened", lambda *args: opened(*args[:3], args[3] | stale))
+        with pytest.raises(ValueError, match="does not describe its sources"):
+            cpp.load(folder)
 
     (folder / "double_c.h").write_text("#error an edit\n")
     (folder / "loopwise_c_binding.h").write_text("")

@@ -1,5 +1,6 @@
 """An export serves programs in C and C++, and builds by hand as its CMakeLists.txt says."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -22,27 +23,31 @@ PROJECT = """
 cmake_minimum_required(VERSION 3.21)
 project(user LANGUAGES C CXX)
 add_subdirectory(kepler)
+add_subdirectory(half)
 add_executable(user {source})
-target_link_libraries(user PRIVATE {target})
+target_link_libraries(user PRIVATE {target} half_c)
 """
 IN_C = r"""
 #include <stdio.h>
+#include "half_c.h"
 #include "kepler_c.h"
 
 int main(void) {
-  double M = 1, e = 0.5, E;
+  double M = 1, e, E;
   loopwise_array a[] = {{&M, LOOPWISE_FLOAT64}, {&e, LOOPWISE_FLOAT64}, {&E, LOOPWISE_FLOAT64}};
+  if (half_entry(a, a + 1) != LOOPWISE_OK) return 1;
   if (kepler_entry(a, a + 1, a + 2) != LOOPWISE_OK) return 1;
   printf("%.17g", E);
 }
 """
 ON_TENSORS = r"""
-#include <ATen/ops/ones.h>
 #include <cstdio>
+#include "half_c.h"
 #include "kepler_torch.h"
+#include <torch/torch.h>
 
 int main() {
-  const torch::Tensor M = at::ones({}, at::kDouble).requires_grad_(), e = M.detach().div(2);
+  const torch::Tensor M = torch::ones({}, torch::kDouble).requires_grad_(), e = M.detach().div(2);
   const torch::Tensor E = kepler_torch::entry(M, e);
   E.backward();
   const auto [dM, de] = kepler_torch::entry_vjp(M, e, M);
@@ -89,6 +94,7 @@ def test_program_is_clean_under_sanitizers(sanitizers, tmp_path):
 )
 def test_is_part_of_a_larger_project(bindings, target, source, text, tmp_path):
     cpp.export(kepler, 1.0, 0.5, directory=tmp_path / "kepler", bindings=bindings)
+    cpp.export(lambda x: x / 2, 1.0, directory=tmp_path / "half", bindings="none", name="half")
     (tmp_path / "CMakeLists.txt").write_text(PROJECT.format(source=source, target=target))
     (tmp_path / source).write_text(text)
     found = list(map(float, printed(with_cmake(tmp_path) / "user").split()))
@@ -112,3 +118,19 @@ def test_is_part_of_a_larger_project(bindings, target, source, text, tmp_path):
 def test_builds_by_hand_for_python(bindings, script, tmp_path):
     folder = with_cmake(cpp.export(kepler, 1.0, 0.5, directory=tmp_path, bindings=bindings))
     assert float(run_script(folder, script, cwd=folder)) == pytest.approx(kepler(1.0, 0.5), 1e-14)
+
+
+@thorough
+def test_libraries_of_one_name_keep_their_own_tables(tmp_path):
+    """Built with no CMake, and so with every symbol visible."""
+
+    def module(table):
+        folder = tmp_path / str(table[0])
+        cpp.export(lw.elementwise(lambda n: table[n]), 0, directory=folder, bindings="none")
+        path, sources = folder / "library.so", folder.glob("*.cpp")
+        printed(COMPILER, *STRICT.split(), "-shared", "-fPIC", "-pthread", *sources, "-o", path)
+        manifest = json.loads((folder / "loopwise.json").read_text())
+        return cpp._modules.through_c(path, "lambda_c", manifest)
+
+    modules = [module(np.arange(start, start + 100.0)) for start in (0, 500)]
+    assert [each.entry(7) for each in modules] == [7, 507]

@@ -1,7 +1,7 @@
 """Traces the call that is to be exported, and says what each input and output of its kernel is."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +15,7 @@ from loopwise._api.parameters import Arguments, Parameters, Role
 from loopwise._api.tracing import Trace
 from loopwise._backends.kernel import Kernel
 from loopwise._syntax import guards
-from loopwise._trees import Structure, flatten
+from loopwise._trees import Structure, flatten, split
 
 # A name, and then the keys that lead into its tree.
 Path: TypeAlias = tuple[Any, ...]
@@ -56,6 +56,23 @@ class _Given(NamedTuple):
             return slot if slot >= self.bound else None
         return len(self.args) + self.keywords.index(slot) if slot in self.keywords else None
 
+    def apart(self, is_constant: Callable[[int | str], bool]) -> "_Given":
+        """A trace reads an object once, however it is reached, so each example gets its own."""
+
+        def own(slot: int | str, value: Any) -> Any:
+            return value if self.place(slot) is None or is_constant(slot) else _copied(value)
+
+        args = [own(n, value) for n, value in enumerate(self.args)]
+        return self._replace(args=args, kwargs={k: own(k, x) for k, x in self.kwargs.items()})
+
+
+def _copied(tree: Any) -> Any:
+    """New containers for the same leaves. One that has no numbers may stand for itself."""
+    parts = split(tree)
+    if parts and any(isinstance(x, int | float) or hasattr(x, "shape") for x in flatten(tree)[0]):
+        return parts[0].build(map(_copied, parts[1]))
+    return tree
+
 
 def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
     if not callable(function):
@@ -71,10 +88,17 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
         function = function.__self__
     if not isinstance(function, Function):
         function = _as_jit(function)
-    trace, arguments, found = _trace(function, given.args, given.kwargs, attempts)
-    parameters, skipped = arguments.parameters, len(function._receiver)
-    operands = []
+    parameters, skipped = function._parameters, len(function._receiver)
     roles = parameters.roles_given(bool(skipped))
+    pairs = zip(parameters.names, roles, strict=True)
+    constants = [name for name, role in pairs if role in (Role.STATIC, Role.RECEIVER)]
+    given = given.apart(
+        lambda slot: (
+            (parameters.name_at(slot + skipped) if isinstance(slot, int) else slot) in constants
+        )
+    )
+    trace, arguments, found = _trace(function, given.args, given.kwargs, attempts)
+    operands = []
     for n, (path, value, order) in enumerate(found):
         place, is_batched = None, False
         if order is not None:
@@ -100,6 +124,9 @@ def _as_jit(function: Any) -> Function:
 
 def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
     function, out_axes = mapped._function, mapped._out_axes
+    names = _parameters_of(function).names
+    keywords = sorted(given.keywords, key=lambda key: [*names, key].index(key))
+    given = given._replace(keywords=keywords).apart(lambda slot: False)
     if any(axis is None for axis in flatten(out_axes)[0]):  # this refuses one that is not the same
         _trace(_as_jit(mapped), given.args, given.kwargs)
     element, args, kwargs, axes = vmap.batched_call(
@@ -124,13 +151,17 @@ def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
     return Call(mapped.__name__, trace.kernel, operands, results, trace.draws, broadcasts=False)
 
 
+def _parameters_of(function: Any) -> Parameters:
+    if isinstance(function, Function):
+        return function._parameters
+    return Parameters(function, "", (), (), Whole())
+
+
 def _parameter_at(function: Any, slot: int | str) -> Path:
     if isinstance(slot, str):
         return (slot,)
-    if isinstance(function, Function):
-        parameters, slot = function._parameters, slot + len(function._receiver)
-    else:
-        parameters = Parameters(function, "", (), (), Whole())
+    parameters = _parameters_of(function)
+    slot += len(function._receiver) if isinstance(function, Function) else 0
     position = parameters.names.index(name := parameters.name_at(slot))
     is_variadic = parameters.kinds[position] is Parameter.VAR_POSITIONAL
     return (name, slot - position) if is_variadic else (name,)

@@ -7,6 +7,8 @@ from loopwise._codegen import c
 from loopwise.cpp._entries import Entry
 from loopwise.cpp._templating import headers, listed, template
 
+_MOST_FOR_AN_OPERATOR = 64  # as `kMostArguments`
+
 
 def files(bindings: str, name: str, entries: Sequence[Entry]) -> dict[str, str]:
     suffix, write = BINDINGS[bindings]
@@ -49,9 +51,10 @@ def _for_c(name: str, entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
         passed += (f"{{{', '.join(each)}}}" for each in (arguments, results))
         body = listed("  return loopwise::c::enter(", passed, ");")
         definitions.append(f"{listed(start, params, ') {')}\n{body}\n}}")
+    counts = (len(each) for entry in entries for each in (entry.arguments, entry.results))
     return {
         "c.h": {"declarations": "\n\n".join(declarations)},
-        "c.cpp": {"definitions": "\n\n".join(definitions)},
+        "c.cpp": {"definitions": "\n\n".join(definitions), "counts": ", ".join(map(str, counts))},
     }
 
 
@@ -75,6 +78,8 @@ def _for_torch(name: str, entries: Sequence[Entry]) -> dict[str, dict[str, str]]
         )
         definitions.append(f"{listed(start, params, ') {')}\n{call}\n  return {returned};\n}}")
         typed = ", ".join(f"Tensor {x}" for x in arguments)
+        if len(arguments) > _MOST_FOR_AN_OPERATOR:
+            typed = "Tensor[] arguments"
         schemas[entry.name] = c.string(
             f"{entry.name}({typed}) -> ({', '.join(['Tensor'] * count)})"
         )

@@ -3,13 +3,19 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from loopwise._ir.types import STORED
+
 MANIFEST = "loopwise.json"
 FORMAT = 1
+NAME = re.compile(r"[A-Za-z](_?[A-Za-z0-9])*")
+_FILE = re.compile(r"\w+\.\w+", re.ASCII)
+_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 def write(directory: Path, files: Mapping[str, str], facts: Mapping[str, Any]) -> None:
@@ -77,14 +83,25 @@ def read_manifest(directory: Path) -> dict[str, Any]:
             raise ValueError(f"{path} has format {format}, which needs a later loopwise")
         case {
             "format": 1,
-            "name": str(),
+            "name": str(name),
             "bindings": "torch" | "numpy" | "none",
-            "entry": {"arguments": list(), "results": int()},
-            "entry_vjp": {"arguments": list(), "results": int()},
+            "entry": {"arguments": list(arguments), "results": int()},
+            "entry_vjp": {"arguments": list(others), "results": int()},
             "files": dict(files),
-        } if all(name == Path(name).name and name not in ("", "..") for name in files):
+        } if (
+            NAME.fullmatch(name)
+            and all(map(_is_argument, arguments + others))
+            and all(_FILE.fullmatch(x) and _DIGEST.fullmatch(str(files[x])) for x in files)
+        ):
             return dict(manifest)
     raise ValueError(f"{path} is not the manifest of an export")
+
+
+def _is_argument(described: Any) -> bool:
+    match described:
+        case [str(), str(dtype)]:
+            return any(dtype == each.name for each in STORED)
+    return False
 
 
 def read_sources(directory: Path, manifest: Mapping[str, Any]) -> dict[str, bytes]:

@@ -11,7 +11,6 @@ from loopwise._api import exporting
 from loopwise._locks import COMPILING
 from loopwise.cpp import _bindings, _directory, _entries, _kernels
 
-_NAME = re.compile(r"[A-Za-z](_?[A-Za-z0-9])*")
 _LONGEST_NAME = 64
 
 
@@ -66,7 +65,7 @@ def export(
     if not isinstance(bindings, str) or bindings not in _bindings.BINDINGS:
         raise ValueError(f'bindings must be "torch", "numpy" or "none"; got {bindings!r}')
     if name is not None and not (
-        isinstance(name, str) and _NAME.fullmatch(name) and len(name) <= _LONGEST_NAME
+        isinstance(name, str) and _directory.NAME.fullmatch(name) and len(name) <= _LONGEST_NAME
     ):
         raise ValueError(
             f"name must be at most {_LONGEST_NAME} ASCII letters and digits, with a letter first "
@@ -87,4 +86,4 @@ def export(
 
 def _name_from(function: str) -> str:
     name = "_".join(re.findall(r"[A-Za-z0-9]+", function))[:_LONGEST_NAME].rstrip("_")
-    return name if _NAME.fullmatch(name) else f"kernel_{name}".rstrip("_")
+    return name if _directory.NAME.fullmatch(name) else f"kernel_{name}".rstrip("_")

@@ -5,6 +5,7 @@ import ctypes
 import importlib
 import importlib.util
 import math
+import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -69,7 +70,7 @@ def _module(
             results = run(
                 entry, [convert(s, x, t, type(x) in weak) for x, (s, t, weak) in pairs], count
             )
-            return results[0] if entry == "entry" and count == 1 else tuple(results)
+            return results[0] if entry == "entry" and len(results) == 1 else tuple(results)
 
         call.__name__ = call.__qualname__ = entry
         call.__doc__ = f"{entry}({names})"
@@ -89,6 +90,7 @@ def on_tensors(path: Path, name: str, space: str, manifest: Mapping[str, Any]) -
     torch = importlib.import_module("torch")
     torch.ops.load_library(str(path))
     operators = {x: getattr(getattr(torch.ops, space), x).default for x in ("entry", "entry_vjp")}
+    takes_list = {x: "(Tensor[] " in str(own._schema) for x, own in operators.items()}
 
     def convert(subject: str, x: Any, dtype: DType, is_weak: bool) -> Any:
         if isinstance(x, torch.Tensor):
@@ -98,8 +100,8 @@ def on_tensors(path: Path, name: str, space: str, manifest: Mapping[str, Any]) -
         return torch.from_numpy(np.array(x, dtype if is_weak else None))
 
     def run(entry: str, arguments: Sequence[Any], count: int) -> Any:
-        results = operators[entry](*arguments)
-        return [results] if count == 1 else results
+        results = operators[entry](*([arguments] if takes_list[entry] else arguments))
+        return [results] if isinstance(results, torch.Tensor) else results
 
     module = _module(name, manifest, convert, run)
     vars(module)["set_logging"] = getattr(torch.ops, space).set_logging
@@ -111,8 +113,16 @@ def through_c(path: Path, name: str, manifest: Mapping[str, Any]) -> ModuleType:
     names = "entry", "entry_vjp", "last_error", "free", "set_logging", "set_threads"
     functions = {each: library[f"{manifest['name']}_{each}"] for each in names}
     functions["last_error"].restype = ctypes.POINTER(_Error)
-    for each in ("set_logging", "set_threads"):
-        functions[each].argtypes, functions[each].restype = [ctypes.c_int], None
+    counts = (ctypes.c_int * 4).in_dll(library, f"{manifest['name']}_counts")
+    entries = manifest["entry"], manifest["entry_vjp"]
+    if list(counts) != [n for x in entries for n in (len(x["arguments"]), x["results"])]:
+        raise ValueError(f"the manifest of {name} does not describe its sources; export it again")
+
+    def set_logging(is_on: bool) -> None:
+        functions["set_logging"](bool(is_on))
+
+    def set_threads(count: int) -> None:
+        functions["set_threads"](min(max(operator.index(count), 0), 2**31 - 1))
 
     def run(entry: str, arguments: Sequence[Any], count: int) -> list[Any]:
         results = [_Array() for _ in range(count)]
@@ -122,7 +132,7 @@ def through_c(path: Path, name: str, manifest: Mapping[str, Any]) -> ModuleType:
         return [_adopted(result, functions["free"]) for result in results]
 
     module = _module(name, manifest, _as_array, run)
-    vars(module).update(set_logging=functions["set_logging"], set_threads=functions["set_threads"])
+    vars(module).update(set_logging=set_logging, set_threads=set_threads)
     return module
 
 

@@ -1,5 +1,6 @@
 """The files that an export is made from, and ways to lay out what goes into them."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,11 +19,13 @@ def template(file: str, /, **values: str) -> str:
 
 def headers(*names: str) -> dict[str, str]:
     """Those that are the same in every export, with all that they include."""
-    found = {}
-    for name in names:
-        path = c.SCALARS if name == c.SCALARS.name else _HERE / "_include" / name
-        found[name] = path.read_text("utf-8")
-        found |= headers(*re.findall(r'^#include "(.+)"', found[name], re.MULTILINE))
+    paths = c.SCALARS, *sorted((_HERE / "_include").glob("*.h"))
+    texts = {path.name: path.read_text("utf-8") for path in paths}
+    version = hashlib.sha256("".join(texts.values()).encode()).hexdigest()[:8]
+    found, wanted = {}, list(names)
+    for name in wanted:
+        found[name] = texts[name].replace("namespace v1", f"namespace v_{version}")
+        wanted += re.findall(r'^#include "(.+)"', texts[name], re.MULTILINE)
     return found
 
 

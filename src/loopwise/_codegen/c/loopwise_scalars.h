@@ -24,6 +24,8 @@
 #endif
 
 namespace loopwise {
+// An export names it after the text of its headers, so that those of any age link together.
+inline namespace v1 {
 
 // A value that a failed check reports.
 union Number {
@@ -132,6 +134,7 @@ template <class T> LOOPWISE_FUNCTION T ldexp(T x, std::int64_t n) {
   return std::ldexp(x, static_cast<int>(loopwise::clamp(n, -65536, 65536)));
 }
 
+}  // namespace v1
 }  // namespace loopwise
 
 #endif

@@ -28,7 +28,9 @@ inline View view_of(const Function& function, const Parameter& parameter,
   if (array->dtype != parameter.dtype) {
     throw wrong_dtype(function, parameter, describe(array->dtype).name);
   }
-  if (array->ndim < 0 || (array->ndim > 0 && array->shape == nullptr)) throw problem(" has no shape");
+  if (array->ndim < 0 || (array->ndim > 0 && array->shape == nullptr)) {
+    throw problem(" has no shape");
+  }
   const Shape shape(array->shape, array->shape + array->ndim);
   if (std::any_of(shape.begin(), shape.end(), [](std::int64_t size) { return size < 0; })) {
     throw problem(" has a negative size");

@@ -12,7 +12,6 @@
 #include "loopwise_scalars.h"
 
 namespace loopwise {
-// Renamed whenever these headers change, so that exports of any age link into one program.
 inline namespace v1 {
 
 using Shape = std::vector<std::int64_t>;

@@ -68,7 +68,8 @@ class Call {
   static constexpr Time kNever = Time::max();
   static constexpr std::chrono::microseconds kPatience{200};
   static constexpr double kBlockWork = 4e3, kWorthThreads = 1e6;
-  static constexpr double kMostBlocks = 1024, kMostSums = 64, kMostSumEntries = 1 << 22;
+  static constexpr double kFewestBlocks = 16, kMostBlocks = 1024;
+  static constexpr double kMostSums = 64, kMostSumEntries = 1 << 22;
 
   // An array as the elements see it: its batch dimensions first, and then a packed core.
   struct Operand {
@@ -98,12 +99,13 @@ class Call {
 
   // Only sizes decide them, so a sum has the same bits on any number of threads.
   void cut_into_blocks() {
-    double most = std::min(work() / kBlockWork, kMostBlocks), entries = 0;
+    double most = std::clamp(work() / kBlockWork, kFewestBlocks, kMostBlocks), entries = 0;
     for (std::size_t n = 0; n < function_.results.size(); ++n) {
       if (is_sum(n)) entries += static_cast<double>(size_of(result_shape(n)));
     }
     if (entries != 0) {
-      most = std::min({most, kMostSums, work() / entries, std::max(kMostSumEntries / entries, 2.0)});
+      const double room = std::max(kMostSumEntries / entries, 2.0);
+      most = std::min({most, kMostSums, work() / entries, room});
     }
     const auto wanted = std::max<std::int64_t>(static_cast<std::int64_t>(most), 1);
     block_size_ = std::max<std::int64_t>((size_ + wanted - 1) / wanted, 1);
@@ -166,7 +168,9 @@ class Call {
       const char* const source = own.view.data + place * own.view.item;
       if (is_gradient()) {
         double total = 0;
-        for (std::int64_t k = 0; k < copies; ++k) total += read<double>(source + k * own.block_step);
+        for (std::int64_t k = 0; k < copies; ++k) {
+          total += read<double>(source + k * own.block_step);
+        }
         write_float(entry, result.item, total);
       } else {
         std::memcpy(entry, source, static_cast<std::size_t>(result.item));

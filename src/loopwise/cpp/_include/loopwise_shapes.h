@@ -42,8 +42,8 @@ class Shapes {
       Sizes own;
       if (!split(parameter, arguments[n], own)) throw problem("must have " + pattern(parameter));
       if (!join(own, parameter.batch == kLeading, is_cotangent)) {
-        throw problem(is_cotangent ? "its result has the batch dimensions " + tuple_text(batch)
-                                   : "those before it have the batch dimensions " + tuple_text(batch));
+        const std::string others = is_cotangent ? "its result has" : "those before it have";
+        throw problem(others + " the batch dimensions " + tuple_text(batch));
       }
     }
     for (const std::size_t n : function.gradient_of) results.push_back(arguments[n]);

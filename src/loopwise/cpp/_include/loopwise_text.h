@@ -79,8 +79,8 @@ inline std::string evidence_text(Number number, char type, const std::string& sp
   }
   if (is_float) return printed("%" + spec, number.f);
   if (std::strchr("eEfFgG", spec.back()) != nullptr) {
-    const double value = type == 'u' ? static_cast<double>(number.u) : static_cast<double>(number.i);
-    return printed("%" + spec, value);
+    return printed("%" + spec,
+                   type == 'u' ? static_cast<double>(number.u) : static_cast<double>(number.i));
   }
   const std::string start = "%" + spec.substr(0, spec.size() - 1) + "ll";
   if (type != 'u') return printed(start + spec.back(), static_cast<long long>(number.i));

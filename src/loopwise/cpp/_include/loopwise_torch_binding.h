@@ -44,13 +44,17 @@ inline void check_dtypes(const Function& function, const Tensors& arguments) {
   }
 }
 
-inline Tensors on_cpu(const Function& function, const Settings& settings, const Tensors& arguments) {
+inline Tensors on_cpu(const Function& function, const Settings& settings,
+                      const Tensors& arguments) {
   std::vector<View> inputs, outputs;
   for (const at::Tensor& x : arguments) {
+    const Parameter& parameter = function.arguments[inputs.size()];
     TORCH_CHECK_TYPE(x.is_cpu() && x.layout() == at::kStrided && !x.is_nested(),
-                     subject(function, function.arguments[inputs.size()]),
-                     " must be a dense tensor on the CPU");
-    inputs.push_back(view_of(x));
+                     subject(function, parameter), " must be a dense tensor on the CPU");
+    const View& view = inputs.emplace_back(view_of(x));
+    const auto start = reinterpret_cast<std::uintptr_t>(x.storage().data());
+    TORCH_CHECK_VALUE(x.numel() == 0 || view.extent().second <= start + x.storage().nbytes(),
+                      subject(function, parameter), " has had its storage freed or shrunk");
   }
   Call call(function, std::move(inputs), settings);
   Tensors results;
@@ -93,6 +97,18 @@ inline Tensors take(torch::jit::Stack& stack, std::size_t count) {
   return taken;
 }
 
+// torch allows an operator no more. One that needs more takes them all in one list.
+constexpr std::size_t kMostArguments = 64;
+
+inline Tensors take_arguments(const Function& function, torch::jit::Stack& stack) {
+  const std::size_t count = function.arguments.size();
+  if (count <= kMostArguments) return take(stack, count);
+  const Tensors taken = torch::jit::pop(stack).toTensorVector();
+  TORCH_CHECK_TYPE(taken.size() == count, function.name, " takes a list of ", count,
+                   " tensors, but got ", taken.size());
+  return taken;
+}
+
 inline void put(torch::jit::Stack& stack, const Tensors& tensors) {
   stack.insert(stack.end(), tensors.begin(), tensors.end());
 }
@@ -112,7 +128,11 @@ class Operator : public torch::autograd::Function<Self> {
   static Tensors call(const Tensors& arguments) {
     static const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(Self::name, "");
     torch::jit::Stack stack;
-    put(stack, arguments);
+    if (arguments.size() > kMostArguments) {
+      stack.emplace_back(arguments);
+    } else {
+      put(stack, arguments);
+    }
     handle.callBoxed(stack);
     return take(stack, stack.size());
   }
@@ -152,7 +172,7 @@ class Operator : public torch::autograd::Function<Self> {
 
   template <auto kCompute>
   static void run(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-    const Tensors arguments = take(*stack, function().arguments.size());
+    const Tensors arguments = take_arguments(function(), *stack);
     try {
       check_dtypes(function(), arguments);
       put(*stack, kCompute(function(), Self::settings, arguments));
@@ -168,12 +188,13 @@ class Operator : public torch::autograd::Function<Self> {
 
   // A tangent goes to `apply` too, which refuses it, so that it is never dropped unseen.
   static void record(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-    const Tensors arguments = take(*stack, function().arguments.size());
-    const bool is_watched = std::any_of(arguments.begin(), arguments.end(), [](const at::Tensor& x) {
+    const Tensors arguments = take_arguments(function(), *stack);
+    const auto is_watched = [](const at::Tensor& x) {
       return x.defined() &&
              ((x.requires_grad() && at::GradMode::is_enabled()) || x._fw_grad(0).defined());
-    });
-    put(*stack, is_watched ? Self::apply(at::TensorList(arguments)) : unrecorded(arguments));
+    };
+    const bool records = std::any_of(arguments.begin(), arguments.end(), is_watched);
+    put(*stack, records ? Self::apply(at::TensorList(arguments)) : unrecorded(arguments));
   }
 };
 
