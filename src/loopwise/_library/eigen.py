@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from loopwise._library import jacobi, spectral, toolkit
+from loopwise._trace.manipulation import offsets_from_diagonal
 from loopwise._trace.matrices import as_floats, square_size
 
 # NumPy's own class, so that a concrete result and a traced one are the same kind of tree.
@@ -24,8 +25,8 @@ def symmetric(a: Any, triangle: str) -> Any:
     (a,) = as_floats(a)
     if triangle.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    positions = np.arange(square_size("eigh", a))
-    is_lower = positions <= positions[:, None]
+    size = square_size("eigh", a)
+    is_lower = offsets_from_diagonal(size, size) <= 0
     return np.where(is_lower if triangle.upper() == "L" else is_lower.T, a, a.mT)
 
 
