@@ -39,6 +39,23 @@ def rotating(a, b, c, trips):
     return a, b, c
 
 
+@lw.elementwise
+def piecewise(x):
+    """Its inner branches set the outermost one's variables: all of them, some, or one twice."""
+    y = z = x
+    if x < 0.2:
+        y = math.exp(x)
+    elif x < 0.4:
+        pass
+    elif x < 0.6:
+        y = z = math.sin(x) if x < 0.5 else math.cos(x)
+    elif x < 0.8:
+        z = math.log(x)
+        if x < 0.7:
+            y = math.tanh(z)
+    return y, z
+
+
 def test_kernels():
     pairs = pairs_for(lw.elementwise(kernels.kepler), _uniform(), _uniform())
     pairs += pairs_for(lw.elementwise(kernels.cel), *(_uniform() for _ in range(4)))
@@ -47,6 +64,7 @@ def test_kernels():
     pairs += pairs_for(quick, _uniform())
     pairs += pairs_for(lw.elementwise(lambda x: special.ndtri(x) + math.lgamma(x)), _uniform())
     pairs += pairs_for(rotating, _uniform(), _uniform(), _uniform(), np.arange(6))
+    pairs += pairs_for(piecewise, np.linspace(0.05, 0.95, 10))
     _assert_agree(pairs, "-O3", 1e-11)
 
 

@@ -12,6 +12,7 @@ import pytest
 
 import c_programs
 import loopwise as lw
+import loopwise.cpp
 from c_programs import needs_compiler
 from loopwise._codegen import c
 from loopwise._codegen.c.spelling import number
@@ -136,6 +137,47 @@ def test_no_absolute_path():
 
     (report,) = _reports(halve, np.ones(2))
     assert re.match(r"the loop at test_c_text\.py:\d+ had not ended", report.message)
+
+
+def _text(function, *args):
+    (pair,) = c_programs.pairs_for(function, *args, with_vjp=False)
+    return pair.job.element("f").text
+
+
+def test_a_chain_of_conditions_stays_flat():
+    def chain(x):
+        if x < 1:
+            y = math.sin(x)
+        elif x < 2:
+            y = math.cos(x)
+        elif x < 3:
+            y = math.tan(x)
+        else:
+            y = math.exp(x)
+        return y
+
+    text = _text(lw.elementwise(chain), np.ones(2))
+    assert re.findall(r"^( *)\} else if ", text, re.MULTILINE) == ["  ", "  "]
+
+
+def test_tests_of_one_integer_are_not_side_by_side():
+    """Clang warns of those that cannot both hold."""
+    text = _text(lw.elementwise(lambda n: (n > 3) & (n < 1)), np.arange(2))
+    assert re.search(r"= t1 && n_ [<>] \d;", text)
+
+
+def test_a_function_and_its_derivative_share_their_tables(tmp_path):
+    table = np.random.default_rng(0).random(300)
+    scaled = lw.elementwise(lambda x, n: x * table[n])
+    loopwise.cpp.export(scaled, 1.0, 1, directory=tmp_path, name="f", bindings="none")
+    text = (tmp_path / "f_kernel.h").read_text()
+    (entries,) = re.findall(r"LOOPWISE_TABLE .* = \{([^}]*)\}", text)
+    assert list(map(float, entries.split(","))) == table.tolist()
+    assert text.count("value_table1[") == 3
+
+
+def test_choosing_a_triangle_needs_no_table_of_the_whole_matrix():
+    assert len(_text(lw.jit(lambda a: np.linalg.eigvalsh(a)), np.eye(200))) < 200 * 200
 
 
 _PRINT_TEXT = """

@@ -2,11 +2,15 @@
 
 Compiling is the cost, so several programs share a build. `<cmath>` rounds otherwise than `_math`,
 which a program can magnify without limit, so here C++ gets the compositions too. Then every bit
-must agree. tests/codegen/test_c_primitives.py compares the two libraries.
+must agree. Only a few fixed programs are built as they are shipped, and
+tests/codegen/test_c_primitives.py compares the two libraries.
 """
 
+import itertools
 from random import Random
 from unittest import mock
+
+import numpy as np
 
 import c_programs
 import loopwise as lw
@@ -71,10 +75,28 @@ def check(kind, seed):
             if not primitive.exact and primitive.cost > 3:
                 FORMS.pop(primitive, None)
         outcomes = c_programs.run([pair.job for _, pair in pairs], _FLAGS[seed % len(_FLAGS)])
+    _assert_agree(cases, pairs, outcomes)
+    return count
+
+
+def check_as_shipped(count):
+    """The first smooth programs that are all in float64. Returns their text."""
+    drawn = ((number, smooth_case(number)) for number in itertools.count())
+    cases = dict(itertools.islice((x for x in drawn if _is_in_float64(x[1])), count))
+    pairs = [(n, pair) for n, case in cases.items() for pair in _derivatives(case, Random(n))]
+    _assert_agree(cases, pairs, c_programs.run([pair.job for _, pair in pairs]), 1e-11)
+    return "".join(pair.job.element("f").text for _, pair in pairs)
+
+
+def _is_in_float64(case):
+    kinds = *case.program.parameters, case.program.table.kind
+    return np.float32 not in kinds and "float32" not in case.program.source
+
+
+def _assert_agree(cases, pairs, outcomes, tolerance=0.0):
     for (number, pair), outcome in zip(pairs, outcomes, strict=True):
         try:
-            c_programs.assert_agree(pair, outcome)
+            c_programs.assert_agree(pair, outcome, tolerance)
         except AssertionError as error:
             error.add_note(f"\nIn {pair.variant.kernel.name}, from {number}:\n{cases[number]}")
             raise
-    return count

@@ -44,6 +44,12 @@ def test_cpp_agrees_with_native(name, capsys):
     assert _rounds(name, lambda seed, deadline=None: c_checks.check(name, seed), 0, capsys) > 0
 
 
+@needs_compiler
+def test_cpp_that_calls_the_c_library_agrees_with_native():
+    text = c_checks.check_as_shipped(2)
+    assert any(f"std::{name}(" in text for name in ("sin", "cos", "exp", "log"))
+
+
 def _rounds(name, one_round, usual_seed, capsys):
     """Returns how many programs were checked."""
     seconds, chosen = (os.environ.get(f"LOOPWISE_FUZZ_{each}") for each in ("SECONDS", "SEED"))

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from loopwise._codegen import c
+from loopwise._ir.graph import Constant
 from loopwise._ir.types import FLOAT64
 from loopwise.cpp._entries import Entry, Parameter
 from loopwise.cpp._templating import listed, template
@@ -14,13 +15,13 @@ _MOST_COST = 2**60
 
 
 def files(name: str, entries: Sequence[Entry]) -> dict[str, str]:
-    elements, loops = [], []
+    elements, loops, tables = [], [], dict[Constant, str]()
     for entry in entries:
         element = None
         if entry.node:
             inputs = [x.name for x in entry.arguments] + ["position"] * entry.draws
             outputs = [x.name for x in entry.results]
-            element = c.element(_ELEMENTS[entry.name], entry.node, inputs, outputs)
+            element = c.element(_ELEMENTS[entry.name], entry.node, inputs, outputs, tables)
             elements.append(element.text)
             loops.append(_loop(entry))
         loops.append(_description(name, entry, element))

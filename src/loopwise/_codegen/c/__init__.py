@@ -12,6 +12,7 @@ from loopwise._codegen.c.spelling import comment, identifiers, stored_type, stri
 from loopwise._codegen.c.statements import Function, Unit, signature
 from loopwise._codegen.lowering import loop_program
 from loopwise._codegen.work import work
+from loopwise._ir.graph import Constant
 from loopwise._ir.ops.structured import Map
 from loopwise._ir.types import BOOL, FLOAT64
 
@@ -36,15 +37,22 @@ class Element(NamedTuple):
     failures: list[Report]
 
 
-def element(name: str, node: Map, inputs: Sequence[str], outputs: Sequence[str]) -> Element:
+def element(
+    name: str,
+    node: Map,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    tables: dict[Constant, str] | None = None,
+) -> Element:
     """A function `int name(inputs..., results..., char* scratch, loopwise::Number* evidence)`.
 
     A scalar input is passed by value, and anything else as a pointer to packed entries. A summed
     result is float64, and is added to. The function returns 0, or else fills in `evidence` and
     returns 1 more than the position of a failure. `inputs` and `outputs` are the user's names.
+    `tables` names those that the text before it has defined, and gains this one's.
     """
     program = loop_program(with_routines_spelled_out(node), (), has_blas=False)
-    body, unit = finish(program.body), Unit(name)
+    body, unit = finish(program.body), Unit(name, {} if tables is None else tables)
     f = Function(unit, body)
     batched, shared, cores, totals = program.split(body.params)
     names, params = identifiers([*inputs, *outputs]), []

@@ -4,13 +4,13 @@ An expression has exactly its value's type, so that overloads and templates pick
 Only an integer literal may not, and that is given its type wherever nothing else would.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from loopwise._codegen.c.spelling import number, value_type
-from loopwise._ir.graph import Constant
+from loopwise._ir.graph import Constant, Node, Value
 from loopwise._ir.ops import primitives as op
 from loopwise._ir.ops.primitive import Apply, Primitive
 from loopwise._ir.types import BOOL, FLOATS, DType
@@ -228,3 +228,17 @@ def wants_names(node: Apply) -> bool:
     # It would warn of a test whose outcome it could tell.
     is_test = node.primitive in (*COMPARISONS, op.cast, op.bitwise_xor)
     return is_test and node.outputs[0].type.dtype == BOOL
+
+
+def overlapping_tests(nodes: Sequence[Node]) -> Iterator[Value]:
+    """One of each pair like `n > 3 && n < 1`, which must have a name or Clang may warn of it."""
+    subjects: dict[Value, set[Value]] = {}
+    for node in nodes:
+        if not isinstance(node, Apply):
+            continue
+        if node.primitive in COMPARISONS and _dtype(node) not in FLOATS:
+            subjects[node.outputs[0]] = {x for x in node.inputs if not isinstance(x, Constant)}
+        elif node.primitive in (op.bitwise_and, op.bitwise_or):
+            a, b = (subjects.get(x, set()) for x in node.inputs)
+            if len(a) == 1 and a == b:
+                yield node.inputs[0]

@@ -45,10 +45,23 @@ class Lines:
             self.lines[-1] += " else {"
         else:
             self.write(f"{head} {{".lstrip())
+        start = len(self.lines)
         self._depth += 1
         yield
+        is_chain = head == "else" and self._are_one_if(self.lines[start:])
         self._depth -= 1
-        self.write("}")
+        if is_chain:  # compilers limit how deep brackets go
+            first, *rest = self.lines[start:]
+            joined = self.lines[start - 1].removesuffix("{") + first.lstrip()
+            self.lines[start - 1 :] = [joined, *(line[2:] for line in rest)]
+        else:
+            self.write("}")
+
+    def _are_one_if(self, lines: Sequence[str]) -> bool:
+        indent = "  " * self._depth
+        own = [line.lstrip() for line in lines if line[len(indent)] != " "]
+        is_if = len(own) > 1 and own[0].startswith("if (") and own[-1] == "}"
+        return is_if and all(line.startswith("} else ") for line in own[1:-1])
 
     def take(self, value: Value) -> Expression:
         if isinstance(value, Constant):

@@ -1,5 +1,6 @@
 """How types, numbers, names and users' text are written in C++."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -39,7 +40,7 @@ def number(value: Any) -> str:
     if dtype.kind == "i":
         is_lowest = dtype.itemsize >= 4 and value == np.iinfo(dtype).min  # its size does not fit
         return f"loopwise::lowest<{stored_type(dtype)}>" if is_lowest else str(value)
-    if not np.isfinite(value):
+    if not math.isfinite(value):
         sign, name = "-" * bool(np.signbit(value)), "infinity" if value == value else "not_a_number"
         return f"{sign}loopwise::{name}<{stored_type(dtype)}>"
     if dtype == FLOAT64:

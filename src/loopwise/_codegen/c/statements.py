@@ -1,6 +1,6 @@
 """Writes a loop program as C++ functions: structured statements over short expressions."""
 
-import textwrap
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from loopwise._ir.types import BOOL, INT64, DType, Type
 from loopwise._transforms import intervals
 
 _MEMORY = "scratch"  # stands for all that is written to, since arrays take each other's places
+_ROW = re.compile(rf"(\S.{{0,{WIDTH - 5}}})(?: |$)")
 _MEMBERS = {"f": "f", "u": "u", "i": "i", "b": "i"}
 
 
@@ -34,21 +35,19 @@ def signature(result: str, name: str, params: Sequence[str]) -> str:
 class Unit:
     """What a function shares with its helpers. Their names all start with its own."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, tables: dict[Constant, str]) -> None:
+        self.name, self._tables = name, tables
         self.definitions: list[str] = []
         self.failures: dict[Report, int] = {}
         self._names: dict[Hashable, str] = {}
 
     def table(self, constant: Constant) -> str:
-        if constant not in self._names:
-            count = sum(isinstance(key, Constant) for key in self._names)
-            name = self._names[constant] = f"{self.name}_table{count + 1}"
-            entries = ", ".join(map(number, constant.value.flat))
-            rows = textwrap.wrap(entries, WIDTH - 4, break_on_hyphens=False)
+        if constant not in self._tables:
+            name = self._tables[constant] = f"{self.name}_table{len(self._tables) + 1}"
+            rows = _ROW.findall(", ".join(map(number, constant.value.flat)))
             head = f"LOOPWISE_TABLE {stored_type(constant.type.dtype)} {name}[{constant.type.size}]"
             self.definitions.append("\n    ".join([f"{head} = {{", *rows]) + "};")
-        return self._names[constant]
+        return self._tables[constant]
 
     def helper(self, node: Call) -> str:
         """It returns its first result, and takes a reference for each of the others."""
@@ -79,6 +78,7 @@ class Function:
         self._written.update(x.outputs[0] for x in body.walk() if isinstance(x, Allocate))
         self._foldable = _foldable(body)
         self._catchers: list[_Catcher] = []
+        self._homes: dict[Value, Expression] = {}  # for an arm's result, the variable that it sets
         self._loops = 0
 
     def as_helper(self, name: str) -> str:
@@ -208,15 +208,23 @@ class Function:
     def branch(self, node: Branch) -> None:
         condition, first, second = self.out.take(node.inputs[0]), node.if_true, node.if_false
         self.before_entering(node)
-        if not first.nodes:
+        has_homes = bool(node.outputs) and all(x in self._homes for x in node.outputs)
+        if not first.nodes and not has_homes:
             condition, first, second = forms.prefix("!", condition), second, first
-        variables = [
-            self.out.variable("r", output, None if second.nodes else self.out.take(otherwise))
-            for output, otherwise in zip(node.outputs, second.results, strict=True)
-        ]
+        is_set = has_homes and not all(isinstance(x, Undefined) for x in second.results)
+        has_else = is_set or bool(second.nodes)
+        for output, otherwise in zip(node.outputs, second.results, strict=True):
+            if has_homes:
+                self.out.bind(output, self._homes[output])
+            else:
+                self.out.variable("r", output, None if has_else else self.out.take(otherwise))
+        variables = list(map(self.out.take, node.outputs))
+        for arm in node.regions:  # nothing reads these in an arm, so its last branch can set them
+            last = arm.nodes[-1].outputs if arm.nodes else ()
+            self._homes.update(x for x in zip(arm.results, variables, strict=True) if x[0] in last)
         with self.out.block(f"if ({condition.text})"):
             self.region_into(first, variables)
-        if second.nodes:
+        if has_else:
             with self.out.block("else"):
                 self.region_into(second, variables)
 
@@ -315,7 +323,7 @@ def _foldable(body: Region) -> set[Value]:
         used = list(region.results)
         for node in region.nodes:
             used += [*node.inputs, *_repeated(node)]
-        uses.update(used)
+        uses.update([*used, *forms.overlapping_tests(region.nodes)])
         nearby.update({x for node in region.nodes for x in node.outputs}.intersection(used))
     return {value for value in nearby if uses[value] == 1}
 
