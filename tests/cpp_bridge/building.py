@@ -15,6 +15,9 @@ from loopwise._trees import flatten
 STRICT = {"CXXFLAGS": "-Wpedantic -Werror"}  # beyond the project's own -Wall -Wextra
 IS_THOROUGH = os.environ.get("LOOPWISE_TEST_CPP") == "all"
 thorough = pytest.mark.skipif(not IS_THOROUGH, reason="a long build; `make cpp` runs it")
+each_binding = pytest.mark.parametrize(
+    "bindings", ["none", *(pytest.param(x, marks=thorough) for x in ("numpy", "torch"))]
+)
 
 
 def built(function, *args, bindings="none", **kwargs):

@@ -10,20 +10,12 @@ import loopwise.random
 from benchmarks import kernels
 from benchmarks.workloads import WORKLOADS
 from c_programs import needs_compiler
-from cpp_bridge.building import (
-    assert_agrees,
-    assert_close,
-    on_arrays,
-    thorough,
-)
+from cpp_bridge.building import assert_agrees, assert_close, each_binding, on_arrays
 from examples import plasticity
 from loopwise import xp
 
 pytestmark = needs_compiler
 RANDOM = np.random.default_rng(0)
-each_binding = pytest.mark.parametrize(
-    "bindings", ["none", *(pytest.param(x, marks=thorough) for x in ("numpy", "torch"))]
-)
 
 
 @each_binding
