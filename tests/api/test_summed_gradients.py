@@ -129,3 +129,24 @@ def test_pullback_is_not_affected_by_later_writes():
     pullback = lw.vjp(lw.elementwise(lambda x: x * x), x)[1]
     x[0] = 5
     assert pullback(1.0)[0] == 6
+
+
+@pytest.mark.parametrize("size", [3, 9])
+@pytest.mark.parametrize("trips", [0, 2])
+@pytest.mark.parametrize("is_mapped", [True, False])
+def test_failed_element_leaves_the_gradients_of_the_others(size, trips, is_mapped, backend):
+    @lw.elementwise(on_error="nan")
+    def root(x):
+        assert x > 0
+        return np.sqrt(x)
+
+    @lw.jit(backend=backend)
+    def total(x, trips):
+        x = root(x) if is_mapped else np.stack([root(each) for each in x])
+        while trips > 0:
+            x, trips = root(x * x), trips - 1
+        return x.sum()
+
+    x = np.array([-1.0, *range(1, size)])
+    expected = [np.nan, *0.5 / np.sqrt(x[1:])]
+    np.testing.assert_allclose(lw.grad(total)(x, np.array(trips)), expected, rtol=1e-14)

@@ -27,7 +27,7 @@ def pull_back(
         return curvature.gradient(_swept, region, inputs, wanted, weights)
     loops = [node for node in region.walk() if isinstance(node, Loop)]
     wants_tape = any(loop.reversal.gradient in ("bounded", "checkpointed") for loop in loops)
-    if not wants_tape and forward.are_few([inputs[position] for position in wanted]):
+    if not wants_tape and forward.suits(region, [inputs[position] for position in wanted]):
         return forward.gradients(region, inputs, wanted, weights, op.scale)
     return _swept(region, inputs, wanted, weights)
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from loopwise._ir.graph import Constant, Region, Value
 from loopwise._ir.ops import primitives as op
-from loopwise._ir.ops.primitive import Primitive
+from loopwise._ir.ops.primitive import Apply, Primitive
+from loopwise._ir.ops.structured import Map
 from loopwise._ir.types import Type
 from loopwise._trace import shaping
 from loopwise._trace.builder import emit
@@ -20,8 +21,18 @@ _FEW = 8
 MOST_AT_ONCE = 16
 
 
-def are_few(values: Sequence[Value]) -> bool:
-    return sum(value.type.size for value in values) <= _FEW
+def suits(region: Region, sources: Sequence[Value]) -> bool:
+    """Not where the work on one entry can fail: that is NaN in every entry's direction."""
+    if sum(value.type.size for value in sources) > _FEW:
+        return False
+    parts = [node.body for node in region.walk() if isinstance(node, Map)]
+    return not any(
+        isinstance(node, Apply)
+        and node.primitive is op.nan_unless
+        and not (node in region.nodes and node.outputs[0] in region.results)  # the whole fails
+        for part in ([region] if any(value.type.shape for value in sources) else parts)
+        for node in part.walk()
+    )
 
 
 def unit(inputs: Sequence[Value], position: int, entry: Value) -> Direction:

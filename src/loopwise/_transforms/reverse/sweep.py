@@ -151,7 +151,7 @@ class _Sweep:
 
     def loop(self, node: Loop, weights: Weights) -> Node | None:
         sources, strategy = self.sources(node), node.reversal.gradient
-        if strategy == "forward" or (strategy == "auto" and forward.are_few(sources)):
+        if strategy == "forward" or (strategy == "auto" and forward.suits(node.body, sources)):
             self.by_tangents(node, sources, weights)
             return None
         carried = [n for n, param in enumerate(node.body.params) if param in self.moving]
