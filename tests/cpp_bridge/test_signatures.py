@@ -33,7 +33,10 @@ def arguments(tmp_path):
     return exported
 
 
-@pytest.mark.parametrize("wrap", [lw.elementwise, lw.jit, lw.vmap, lambda f: f])
+@pytest.mark.parametrize(
+    "wrap",
+    [lw.elementwise, lw.jit, lw.vmap, lambda f: f, lambda f: lw.vmap(lw.elementwise(f).attempt)],
+)
 def test_order_is_the_signatures(wrap, arguments):
     function = wrap(lambda a, unused, c, d=1.0, **rest: a - c * d + rest["y"] * rest["x"])
     assert arguments(function, ROW, y=ROW, c=ROW, x=ROW, unused=ROW) == "a unused c y x"
@@ -65,6 +68,24 @@ def test_a_static_example_is_itself(arguments):
     function = lw.elementwise(lambda x, law: {True: x}[law is LAW], static="law")
     assert arguments(function, 1.0, LAW) == "x"
     assert arguments(function, 1.0, law=LAW) == "x"
+
+
+def test_a_static_example_stays_so_under_vmap(arguments):
+    function = lw.jit(lambda x, n: x * n, static="n")
+    mapped = functools.partial(lw.vmap, in_axes=(0, None))
+    assert arguments(mapped(function), ROW, 2) == "x"
+    assert arguments(lw.vmap(function), ROW, n=2.0) == "x"
+    assert arguments(mapped(mapped(function)), np.eye(3), 2) == "x"
+    assert arguments(mapped(lw.elementwise(lambda x, n: x * n, static="n").attempt), ROW, 2) == "x"
+    assert arguments(lw.vmap(function), ROW, ROW) == "x n"
+    scaled = functools.partial(lw.jit(lambda c, x, n: c * x * n, static="n"), 2.0)
+    assert arguments(mapped(scaled), ROW, 2) == "x"
+
+
+def test_a_static_example_is_not_taken_for_another_under_vmap(arguments):
+    function = lw.jit(lambda x, law: x if law is LAW else -x, static="law")
+    with pytest.raises(lw.TraceError, match="whether these are the same Law"):  # as in a call
+        arguments(lw.vmap(function, in_axes=(0, None)), ROW, LAW)
 
 
 def test_what_is_compiled_in(arguments):

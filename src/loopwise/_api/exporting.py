@@ -90,13 +90,7 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
         function = _as_jit(function)
     parameters, skipped = function._parameters, len(function._receiver)
     roles = parameters.roles_given(bool(skipped))
-    pairs = zip(parameters.names, roles, strict=True)
-    constants = [name for name, role in pairs if role in (Role.STATIC, Role.RECEIVER)]
-    given = given.apart(
-        lambda slot: (
-            (parameters.name_at(slot + skipped) if isinstance(slot, int) else slot) in constants
-        )
-    )
+    given = given.apart(functools.partial(_is_static, function))
     trace, arguments, found = _trace(function, given.args, given.kwargs, attempts)
     operands = []
     for n, (path, value, order) in enumerate(found):
@@ -118,19 +112,40 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
     return Call(function.__name__, trace.kernel, operands, results, trace.draws, broadcasts=True)
 
 
+def _unwrapped(function: Any) -> Any:
+    """`vmap` and `attempt` keep the parameters of their function."""
+    while isinstance(function, vmap.Mapped):
+        function = function._function
+    is_attempt = getattr(function, "__func__", None) is Function.attempt
+    return function.__self__ if is_attempt else function
+
+
+def _is_static(function: Any, slot: int | str) -> bool:
+    function = _unwrapped(function)
+    if type(function) is functools.partial:
+        slot = slot if isinstance(slot, str) else slot + len(function.args)
+        return _is_static(function.func, slot)
+    if not isinstance(function, Function):
+        return False
+    parameters, skipped = function._parameters, len(function._receiver)
+    roles = dict(zip(parameters.names, parameters.roles_given(bool(skipped)), strict=True))
+    name = slot if isinstance(slot, str) else parameters.name_at(slot + skipped)
+    return roles.get(name) in (Role.STATIC, Role.RECEIVER)
+
+
 def _as_jit(function: Any) -> Function:
     return Function(function, _cores=Whole(pins_integers=True))
 
 
 def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
-    function, out_axes = mapped._function, mapped._out_axes
+    function, out_axes = _unwrapped(mapped), mapped._out_axes
     names = _parameters_of(function).names
     keywords = sorted(given.keywords, key=lambda key: [*names, key].index(key))
-    given = given._replace(keywords=keywords).apart(lambda slot: False)
+    given = given._replace(keywords=keywords).apart(functools.partial(_is_static, function))
     if any(axis is None for axis in flatten(out_axes)[0]):  # this refuses one that is not the same
         _trace(_as_jit(mapped), given.args, given.kwargs)
     element, args, kwargs, axes = vmap.batched_call(
-        function, mapped._in_axes, given.args, given.kwargs
+        mapped._function, mapped._in_axes, given.args, given.kwargs
     )
     trace, _, found = _trace(element, args, kwargs)
     operands = []
@@ -139,7 +154,8 @@ def _mapped(mapped: vmap.Mapped, given: _Given) -> Call:
         if order is not None:
             slot, *keys = path[2:] if path[0] == "whole" else path[1:]
             path = (*_parameter_at(function, slot), *keys)
-            place = None if (first := given.place(slot)) is None else (first, *order)
+            is_constant = n >= len(axes) and _is_static(function, slot)
+            place = None if (first := given.place(slot)) is None or is_constant else (first, *order)
         axis = axes[n] if n < len(axes) else 0
         operands.append(Operand(_spelled(path), value, place, n < len(axes), axis))
     types = trace.kernel.output_types
