@@ -61,7 +61,9 @@ ACTIVATIONS = named(
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_one_operand_at_special_values(dtype):
+def test_one_operand_at_special_values(dtype, monkeypatch):
+    # With AVX-512, oneDNN's gelu(inf) is NaN, where torch's own is inf.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     others = named(torch, "sign frac round rsqrt nan_to_num logit sinc angle digamma erfinv")
     assert_matches_torch(each_of(ACTIVATIONS + others), FLOATS.to(dtype))
 
