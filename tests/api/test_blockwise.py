@@ -1,5 +1,5 @@
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +87,16 @@ def test_constants_and_shared_parameters_take_no_place(any_backend):
     assert f(body, np.arange(4.0), 3, "twice", np.ones(3))[:, 0].tolist() == [7, 13]
     optional = lw.blockwise("(n),(n)", backend=any_backend)(lambda v, w: v if w is None else v * w)
     assert optional(np.ones((2, 3)), None).shape == (2, 3)
+
+
+def test_only_a_static_dataclass_is_the_callers_own(any_backend):
+    steel = make_dataclass("Law", ["slope"], eq=False)(2.0)
+
+    def compare(x, law):
+        return law is steel, law == steel
+
+    assert lw.jit(compare, backend=any_backend)(1.0, steel) == (False, False)
+    assert lw.jit(compare, backend=any_backend, static="law")(1.0, steel) == (True, True)
 
 
 def test_arguments_are_private_copies(any_backend):
