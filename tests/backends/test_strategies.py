@@ -81,6 +81,17 @@ def test_compacts_for_other_cpus(target, mark):
         assert mark in lw.elementwise(two_loops).explain(uneven()).asm
 
 
+@pytest.mark.parametrize(("cpu", "lanes"), [("skylake-avx512", "8"), ("znver5", "16")])
+def test_a_wide_divider_has_room_for_a_second_vector(cpu, lanes):
+    def dividing(a, b):
+        while a > 1:
+            a, b = math.sqrt(a) * 0.5 + 0.25, b / a + 3 / b
+        return b
+
+    with compiling_for(AVX512._replace(cpu=cpu)), strategies.forced("interleaved"):
+        assert fact(lw.elementwise(dividing), "lanes", uneven(), 1 + uneven()) == lanes
+
+
 def test_small_cores_follow_their_elements(strategy):
     def shrink(v, limit):
         while v[0] + v[1] + v[2] > limit:

@@ -17,7 +17,7 @@ _LONG = 256
 _FEW_TRIPS = 4
 _OPERATIONS_PER_CYCLE = 2.5
 _SPILL = 1.5  # operations a trip, for each value that finds no register
-_DIVIDER = {op.divide: (13, 4.5), op.sqrt: (20, 8.5)}  # latency, and cycles for 256 bits
+_DIVIDER = {op.divide: (13, 4.5), op.sqrt: (20, 8.5)}  # latency, and cycles for its full width
 _ARITHMETIC = op.add, op.subtract, op.multiply, op.fma, op.rint, op.floor, op.cast
 
 
@@ -47,9 +47,13 @@ def vectors_in_flight(body: Region, vectors: work.Vectors, *, may_idle: bool) ->
     def cycles(count: int) -> float:
         spills = _SPILL * max(count * live - vectors.registers, 0)
         issue = (count * operations + spills) / _OPERATIONS_PER_CYCLE
-        return max(latency, issue, count * divider * max(vectors.bits / 256, 1)) / count
+        return (
+            max(latency, issue, count * divider * max(vectors.bits / vectors.divider_bits, 1))
+            / count
+        )
 
-    count, least_gain = 1, 1.8 if may_idle else 1.1
+    # Where even one vector spills, reloads lengthen the chain too, which `cycles` leaves out.
+    count, least_gain = 1, 1.8 if may_idle else 1.25 if live > vectors.registers else 1.1
     while count < _MOST_IN_FLIGHT and cycles(count) > least_gain * cycles(2 * count):
         count *= 2
     return count

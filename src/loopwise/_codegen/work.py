@@ -25,6 +25,7 @@ class Vectors(NamedTuple):
     bits: int
     registers: int
     can_permute: bool = False  # the lanes of a register, in an order that is only known at run time
+    divider_bits: int = 256
 
     @property
     def has_masks(self) -> bool:

@@ -91,7 +91,9 @@ class Lowered:
         )
         self.has_blas = multiplies and all(gufuncs.is_usable("matmul", char) for char in "fd")
         self.program: LoopProgram = loop_program(node, strides, has_blas=self.has_blas)
-        self.vectors = work.Vectors(target.vector_bits, target.registers, target.can_permute)
+        self.vectors = work.Vectors(
+            target.vector_bits, target.registers, target.can_permute, target.divider_bits
+        )
 
         # Lanes and blocks decide the order of a sum, which strides must not change.
         program = self.program

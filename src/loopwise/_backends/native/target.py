@@ -28,6 +28,11 @@ class Target(NamedTuple):
         return 16 if self.triple.startswith("x86") and self.vector_bits < 512 else 32
 
     @property
+    def divider_bits(self) -> int:
+        """Most CPUs divide a wider vector in two halves."""
+        return 512 if self.cpu == "znver5" else 256
+
+    @property
     def can_permute(self) -> bool:
         return not {"+avx2", "+avx512f"}.isdisjoint(self.features.split(","))
 
