@@ -157,6 +157,7 @@ def test_questions_about_dtypes(dtype):
             *[each.dtype == x.dtype for each in limits],
             on.result_type(x, dtype(1).item()) == x.dtype,
             on.can_cast(x, x.dtype),
+            on.isdtype(x.dtype, x.dtype),
         ]
 
     x = np.ones(2, dtype)

@@ -184,8 +184,10 @@ def can_cast(from_: Any, to: Any, /) -> bool:
 
 def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether a dtype is of a kind: a dtype, a name such as "integral", or a tuple of those."""
-    kinds = kind if isinstance(kind, tuple) else (kind,)
-    return bool(np.isdtype(dtype_of(dtype), tuple(map(dtype_of, kinds))))
+    given = map(dtype_of, kind if isinstance(kind, tuple) else (kind,))
+    # NumPy 2.6 warns of a dtype as the kind, which the standard allows.
+    kinds = tuple(each.type if isinstance(each, np.dtype) else each for each in given)
+    return bool(np.isdtype(dtype_of(dtype), kinds))
 
 
 _OF_ONE_FLOAT = (
