@@ -84,7 +84,7 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
         function = function.func
     if isinstance(function, vmap.Mapped):
         return _mapped(function, given)
-    if attempts := getattr(function, "__func__", None) is Function.attempt:
+    if attempts := _is_attempt(function):
         function = function.__self__
     if not isinstance(function, Function):
         function = _as_jit(function)
@@ -112,12 +112,15 @@ def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cal
     return Call(function.__name__, trace.kernel, operands, results, trace.draws, broadcasts=True)
 
 
+def _is_attempt(function: Any) -> bool:
+    return getattr(function, "__func__", None) is Function.attempt
+
+
 def _unwrapped(function: Any) -> Any:
     """`vmap` and `attempt` keep the parameters of their function."""
     while isinstance(function, vmap.Mapped):
         function = function._function
-    is_attempt = getattr(function, "__func__", None) is Function.attempt
-    return function.__self__ if is_attempt else function
+    return function.__self__ if _is_attempt(function) else function
 
 
 def _is_static(function: Any, slot: int | str) -> bool:

@@ -34,6 +34,7 @@ def vectors_in_flight(body: Region, vectors: work.Vectors, *, may_idle: bool) ->
     """
     loop, ready = _hottest(body), dict[Value, float]()
     latency, operations, divider = _timing(loop.body if loop else body, ready)
+    divider *= max(vectors.bits / vectors.divider_bits, 1)
     live = 0
     if loop:
         # The next trip starts without waiting for this one's test.
@@ -47,10 +48,7 @@ def vectors_in_flight(body: Region, vectors: work.Vectors, *, may_idle: bool) ->
     def cycles(count: int) -> float:
         spills = _SPILL * max(count * live - vectors.registers, 0)
         issue = (count * operations + spills) / _OPERATIONS_PER_CYCLE
-        return (
-            max(latency, issue, count * divider * max(vectors.bits / vectors.divider_bits, 1))
-            / count
-        )
+        return max(latency, issue, count * divider) / count
 
     # Where even one vector spills, reloads lengthen the chain too, which `cycles` leaves out.
     count, least_gain = 1, 1.8 if may_idle else 1.25 if live > vectors.registers else 1.1
